@@ -1,1 +1,39 @@
-//! Berth's engine.
+//! Where a VM may go, where it should go, and how far a host may be oversold.
+//!
+//! The engine does no I/O, reads no clock and draws only seeded random numbers, so the service
+//! and the simulator get the same answer from the same inputs.
+
+pub mod audit;
+pub mod capacity;
+pub mod decide;
+pub mod evidence;
+pub mod fleet;
+pub mod hold;
+pub mod host;
+pub mod ids;
+pub mod instance;
+pub mod isolation;
+pub mod oversell;
+pub mod policy;
+pub mod score;
+pub mod search;
+pub mod size;
+
+/// A value that Berth refuses, and the field that it came in.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {message}")]
+pub struct Invalid {
+    pub field: String,
+    pub message: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { field: field.into(), message: message.into() }
+    }
+
+    /// Refuses `field` unless `ok`.
+    pub fn unless(ok: bool, field: impl ToString, message: impl ToString) -> Result<(), Self> {
+        if ok { Ok(()) } else { Err(Self::new(field.to_string(), message.to_string())) }
+    }
+}

@@ -1,0 +1,305 @@
+//! The exact account of one host: what its VMs cost, and whether more fit.
+//!
+//! CPU and RAM each have a guaranteed part (level pools, huge pages), which costs what it
+//! promises, and a dynamic part, which costs its forecast peak.
+
+use smallvec::SmallVec;
+
+use crate::host::Host;
+use crate::ids::{Name, Timestamp};
+use crate::oversell::{Mode, Outlook};
+use crate::size::{CpuLevel, Size};
+
+/// Nova's initial CPU ratio. It limits the dynamic pool of a host that has no ratio of its own.
+const INITIAL_CPU_RATIO: f64 = 4.0;
+/// Forecasts are floats, and a VM that fits exactly must not be lost to rounding.
+const TOLERANCE: f64 = 1e-9;
+
+/// The VMs sold at one level (SlackVM's vNode).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pool {
+    pub level: CpuLevel,
+    pub vcpus: u64,
+    /// No VM is oversold against itself, so the pool has at least this many cores.
+    pub largest_vm: u64,
+}
+
+/// Sorted from the strictest level.
+type Pools = SmallVec<[Pool; 3]>;
+
+fn grow(pools: &mut Pools, level: CpuLevel, size: &Size, count: u32) {
+    let at = pools.iter().position(|pool| pool.level >= level).unwrap_or(pools.len());
+    if pools.get(at).is_none_or(|pool| pool.level != level) {
+        pools.insert(at, Pool { level, vcpus: 0, largest_vm: 0 });
+    }
+    pools[at].vcpus += size.vcpus.times(count);
+    pools[at].largest_vm = pools[at].largest_vm.max(size.vcpus.0.into());
+}
+
+/// The fewest cores for these pools, when neighbouring oversold levels may share cores at the
+/// stricter level (thesis, 6.3.2).
+fn cores_for(pools: &[Pool]) -> u64 {
+    // cheapest[i] is the cost of the first i pools.
+    let mut cheapest: SmallVec<[u64; 8]> = SmallVec::from_elem(0, pools.len() + 1);
+    for last in 0..pools.len() {
+        let (mut vcpus, mut largest_vm, mut best) = (0, 0, u64::MAX);
+        for (first, pool) in pools[..=last].iter().enumerate().rev() {
+            if pool.level == CpuLevel::DEDICATED && first < last {
+                break;
+            }
+            vcpus += pool.vcpus;
+            largest_vm = pool.largest_vm.max(largest_vm);
+            best = best.min(cheapest[first] + pool.level.cores_for(vcpus).max(largest_vm));
+        }
+        cheapest[last + 1] = best;
+    }
+    cheapest[pools.len()]
+}
+
+/// The sum of some VMs on one host.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Load {
+    pub vms: u32,
+    /// Every shared vCPU, with a level or not.
+    pub vcpus: u64,
+    pub dynamic_vcpus: u64,
+    pub pool_cores: u64,
+    pub ram_mib: u64,
+    pub huge_page_mib: u64,
+    /// What the dynamic VMs that the forecast does not cover are taken to use.
+    unmeasured: Usage,
+    pools: Pools,
+    resources: SmallVec<[(Name, u64); 1]>,
+}
+
+impl Load {
+    /// Adds `count` VMs that came at `since`, or have yet to come.
+    pub fn add(&mut self, size: &Size, count: u32, since: Option<Timestamp>, outlook: &Outlook) {
+        if count == 0 {
+            return;
+        }
+        let (vcpus, ram) = (size.vcpus.times(count), size.ram_mib.times(count));
+        let unmeasured = |until| since.is_none_or(|since| since >= until);
+        self.vms += count;
+        self.vcpus += vcpus;
+        self.ram_mib += ram;
+        if let Some(level) = size.cpu_level {
+            grow(&mut self.pools, level, size, count);
+            self.pool_cores = cores_for(&self.pools);
+        } else {
+            self.dynamic_vcpus += vcpus;
+            if unmeasured(outlook.cpu.covers_until) {
+                self.unmeasured.cores += vcpus as f64;
+            }
+        }
+        if size.huge_pages {
+            self.huge_page_mib += ram;
+        } else if unmeasured(outlook.ram.covers_until) {
+            self.unmeasured.ram_mib += ram as f64;
+        }
+        for (class, amount) in &size.resources {
+            let amount = amount * u64::from(count);
+            match self.resources.iter_mut().find(|(known, _)| known == class) {
+                Some((_, used)) => *used += amount,
+                None => self.resources.push((class.clone(), amount)),
+            }
+        }
+    }
+
+    pub fn pools(&self) -> &[Pool] {
+        &self.pools
+    }
+
+    pub fn resource(&self, class: &Name) -> u64 {
+        self.resources.iter().find(|(known, _)| known == class).map_or(0, |(_, used)| *used)
+    }
+
+    fn pool_cores_with(&self, size: &Size, count: u32) -> u64 {
+        match size.cpu_level {
+            Some(CpuLevel::DEDICATED) => self.pool_cores + size.vcpus.times(count),
+            Some(level) if count > 0 => {
+                let mut pools = Pools::from_slice(&self.pools);
+                grow(&mut pools, level, size, count);
+                cores_for(&pools)
+            }
+            _ => self.pool_cores,
+        }
+    }
+}
+
+/// Physical CPU and RAM.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub cores: f64,
+    pub ram_mib: f64,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.cores += other.cores;
+        self.ram_mib += other.ram_mib;
+    }
+}
+
+impl Usage {
+    pub fn share_of(self, whole: Self) -> Fill {
+        let share = |used: f64, all: f64| if all > 0.0 { used / all } else { 0.0 };
+        Fill { cpu: share(self.cores, whole.cores), ram: share(self.ram_mib, whole.ram_mib) }
+    }
+}
+
+/// Usage as fractions of a host or a domain, so that mixed fleets compare fairly.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Fill {
+    pub cpu: f64,
+    pub ram: f64,
+}
+
+impl Fill {
+    pub fn mean(self) -> f64 {
+        (self.cpu.min(1.0) + self.ram.min(1.0)) / 2.0
+    }
+
+    pub fn is_over(self) -> bool {
+        self.cpu.max(self.ram) > 1.0 + TOLERANCE
+    }
+}
+
+/// What a host has too little of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lack {
+    Cpu,
+    Ram,
+    Resource(Name),
+}
+
+/// Upper bounds on the largest VM that fits. Over several hosts, this is the betterFit block of
+/// the isolation placement paper (3.2.1).
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Room {
+    free_cores: u64,
+    ram_mib: u64,
+}
+
+impl Room {
+    pub fn widest(self, other: Self) -> Self {
+        Self {
+            free_cores: self.free_cores.max(other.free_cores),
+            ram_mib: self.ram_mib.max(other.ram_mib),
+        }
+    }
+
+    /// An oversold VM can fit in what its pool already has, so only RAM rules it out.
+    pub fn may_fit(self, size: &Size) -> bool {
+        let dedicated = size.cpu_level == Some(CpuLevel::DEDICATED);
+        u64::from(size.ram_mib.0) <= self.ram_mib
+            && (!dedicated || u64::from(size.vcpus.0) <= self.free_cores)
+    }
+}
+
+/// What one host can give.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Capacity {
+    pub physical: Usage,
+    pub outlook: Outlook,
+    mode: Mode,
+    /// What Placement hands out.
+    vcpu_limit: Option<u64>,
+    ram_limit: u64,
+    resource_limits: SmallVec<[(Name, u64); 1]>,
+}
+
+impl Capacity {
+    pub fn new(host: &Host, outlook: Outlook, mode: Mode) -> Self {
+        let physical = Usage { cores: host.cores.into(), ram_mib: host.ram_mib.into() };
+        Self {
+            physical,
+            outlook,
+            mode,
+            vcpu_limit: host.cpu_ratio.map(|ratio| (physical.cores * ratio) as u64),
+            ram_limit: (physical.ram_mib * host.ram_ratio.unwrap_or(1.0)) as u64,
+            resource_limits: host.resources.iter().map(|(c, n)| (c.clone(), *n)).collect(),
+        }
+    }
+
+    pub fn usage(&self, load: &Load) -> Usage {
+        // A pool cannot use more than it was sold, whatever it used before some of it left.
+        let dynamic_ram = (load.ram_mib - load.huge_page_mib) as f64;
+        let cores = (self.outlook.cpu.peak + load.unmeasured.cores).min(load.dynamic_vcpus as f64);
+        let ram = (self.outlook.ram.peak + load.unmeasured.ram_mib).min(dynamic_ram);
+        Usage { cores: load.pool_cores as f64 + cores, ram_mib: load.huge_page_mib as f64 + ram }
+    }
+
+    /// The usage with `count` more VMs of `size`.
+    pub fn usage_with(&self, load: &Load, size: &Size, count: u32) -> Usage {
+        let cores = match size.cpu_level {
+            Some(_) => load.pool_cores_with(size, count) - load.pool_cores,
+            None => size.vcpus.times(count),
+        };
+        let mut usage = self.usage(load);
+        usage += Usage { cores: cores as f64, ram_mib: size.ram_mib.times(count) as f64 };
+        usage
+    }
+
+    /// What Placement would find missing for `count` more VMs of `size`.
+    pub fn placement_lacks(&self, load: &Load, size: &Size, count: u32) -> Option<Lack> {
+        if load.ram_mib + size.ram_mib.times(count) > self.ram_limit {
+            return Some(Lack::Ram);
+        }
+        let vcpus = size.vcpus.times(count);
+        let cpu_fits = match (self.vcpu_limit, size.cpu_level) {
+            (Some(limit), _) => load.vcpus + vcpus <= limit,
+            (None, Some(_)) => true,
+            (None, None) => {
+                (load.pool_cores + load.dynamic_vcpus + vcpus) as f64
+                    <= self.physical.cores * INITIAL_CPU_RATIO
+            }
+        };
+        if vcpus > 0 && !cpu_fits {
+            return Some(Lack::Cpu);
+        }
+        self.resource_limits.iter().find_map(|(class, limit)| {
+            let wanted = size.resources.get(class)? * u64::from(count);
+            (load.resource(class) + wanted > *limit).then(|| Lack::Resource(class.clone()))
+        })
+    }
+
+    /// What is missing for `count` more VMs of `size`. While ratios are only advice, the forecast
+    /// refuses nothing but a guarantee that it could not keep.
+    pub fn lacks(&self, load: &Load, size: &Size, count: u32) -> Option<Lack> {
+        if let Some(lack) = self.placement_lacks(load, size, count) {
+            return Some(lack);
+        }
+        let applied = self.mode == Mode::Apply;
+        let cpu_binds = size.vcpus.0 > 0 && (applied || size.cpu_level.is_some());
+        let ram_binds = applied || size.huge_pages;
+        if !cpu_binds && !ram_binds {
+            return None;
+        }
+        let after = self.usage_with(load, size, count);
+        if cpu_binds && after.cores > self.physical.cores + TOLERANCE {
+            Some(Lack::Cpu)
+        } else if ram_binds && after.ram_mib > self.physical.ram_mib + TOLERANCE {
+            Some(Lack::Ram)
+        } else {
+            None
+        }
+    }
+
+    pub fn room(&self, load: &Load) -> Room {
+        Room {
+            free_cores: (self.physical.cores - self.usage(load).cores + TOLERANCE) as u64,
+            ram_mib: self.ram_limit.saturating_sub(load.ram_mib),
+        }
+    }
+}
+
+/// The largest count up to `most` that `fits`, given that fewer always fit where more do.
+pub(crate) fn how_many(most: u32, fits: impl Fn(u32) -> bool) -> u32 {
+    let (mut low, mut high) = (0, most);
+    while low < high {
+        let middle = high - (high - low) / 2;
+        if fits(middle) { low = middle } else { high = middle - 1 }
+    }
+    low
+}

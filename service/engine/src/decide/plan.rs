@@ -1,0 +1,57 @@
+//! Spreads the instances still to place over the lawful hosts, one at a time, as Nova will.
+
+use std::collections::BinaryHeap;
+
+use super::Call;
+use super::round::Round;
+use crate::search::Rank;
+
+/// The next VM that a host could take.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Offer {
+    /// Where Berth cannot tell how many fit, a second VM is the last resort.
+    sure_to_fit: bool,
+    /// Later rounds keep to the room that the first one held, so that the hold stays small.
+    held: bool,
+    rank: Rank,
+    at: usize,
+    /// The request's VMs that would be there before it.
+    before: u32,
+}
+
+/// The first choices in the order that Nova will use them, each with the number of the request's
+/// VMs that it ends up with, and how many instances found no room.
+pub(super) fn first_choices(
+    round: &Round,
+    call: &Call,
+    ranked: &[Rank],
+) -> (Vec<(usize, u32)>, u32) {
+    let offer = |rank: Rank, before: u32| Offer {
+        sure_to_fit: !round.request.one_per_host || before == 0,
+        held: round
+            .hold
+            .and_then(|hold| hold.slot(round.host(rank.at).host.uuid))
+            .is_some_and(|slot| before < slot.expected),
+        at: rank.at,
+        rank,
+        before,
+    };
+    let mut offers: BinaryHeap<Offer> =
+        ranked.iter().map(|rank| offer(*rank, round.placed_on(rank.at))).collect();
+    let mut planned: Vec<(usize, u32)> = Vec::new();
+    let mut left = call.count;
+    while left > 0 {
+        let Some(Offer { rank, at, before, .. }) = offers.pop() else { break };
+        let taking = if round.keeps_together() { left } else { 1 };
+        let after = before + taking;
+        left -= taking;
+        match planned.iter_mut().rev().find(|(known, _)| *known == at) {
+            Some((_, count)) => *count = after,
+            None => planned.push((at, after)),
+        }
+        if left > 0 && round.no_room(at, after + 1).is_none() {
+            offers.push(offer(rank.after(round, after), after));
+        }
+    }
+    (planned, left)
+}

@@ -1,0 +1,221 @@
+//! One request against one fleet: the filter, and all that ranking needs to look up.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::group::Group;
+use super::{Call, Cause, GroupPolicy, HostFacts, Rejection, Request};
+use crate::capacity::{Load, how_many};
+use crate::fleet::index::{Application, Footprint};
+use crate::fleet::{Fleet, HeldLoads, HostState};
+use crate::hold::Hold;
+use crate::ids::CellId;
+use crate::isolation::Depth;
+use crate::isolation::tenancy::{Clash, Stay};
+use crate::isolation::tenants::Tenant;
+
+/// Hosts are named by their position in the fleet throughout.
+pub(crate) struct Round<'a> {
+    pub fleet: &'a Fleet,
+    pub request: &'a Request,
+    pub tenant: Cow<'a, Tenant>,
+    pub group: Option<Group>,
+    pub footprint: Option<&'a Footprint>,
+    /// The hold that earlier rounds of this request opened.
+    pub hold: Option<&'a Hold>,
+    /// Where this request's earlier instances went.
+    pub placed: BTreeMap<usize, u32>,
+    /// Sorted. `None` is the whole fleet.
+    pub offered: Option<Vec<usize>>,
+    /// Instances still to place.
+    count: u32,
+    /// Loads without this request's own hold, on the hosts that it covers.
+    own_loads: HashMap<usize, HeldLoads>,
+    facts: HashMap<usize, HostFacts>,
+}
+
+/// Each rack and zone is judged once a round, however many of its hosts are.
+pub(crate) struct Verdicts<'a>(Vec<OnceCell<Option<Clash<'a>>>>);
+
+impl<'a> Round<'a> {
+    pub fn new(fleet: &'a Fleet, request: &'a Request, call: Option<&'a Call>) -> Self {
+        let position = |host| fleet.index.positions.get(host).copied();
+        let project = &request.belonging.project;
+        let tenant = (fleet.tenants.get(project).map(Cow::Borrowed))
+            .unwrap_or_else(|| Cow::Owned(Tenant::stranger(project.clone())));
+        let hold = call.and_then(|call| {
+            let mut holds = fleet.holds_of_request(&call.request).map(|hold| &**hold);
+            holds.find(|hold| hold.belonging == request.belonging && hold.size == request.size)
+        });
+
+        let mut placed = BTreeMap::new();
+        if let Some(told) = call.and_then(|call| call.placed.as_ref()) {
+            let told = told.iter().filter(|(_, count)| **count > 0);
+            placed.extend(told.filter_map(|(host, count)| Some((position(host)?, *count))));
+        } else {
+            let asks_for_spares = call.is_some_and(|call| call.count == 0);
+            for held in hold.iter().flat_map(|hold| &hold.instances) {
+                let earlier = held.uuid != request.instance || asks_for_spares;
+                let at = position(&held.first_choice).filter(|at| {
+                    earlier && !fleet.hosts()[*at].residents.iter().any(|r| r.instance == held.uuid)
+                });
+                at.into_iter().for_each(|at| *placed.entry(at).or_default() += 1);
+            }
+        }
+        let own_id = hold.map(|hold| hold.id);
+        let own_hosts = hold.iter().flat_map(|hold| &hold.slots).filter_map(|s| position(&s.host));
+        let facts = request.facts.iter().flatten();
+        Self {
+            fleet,
+            request,
+            group: Group::of(fleet, request, own_id),
+            footprint: fleet.index.footprints.get(&Application::new(tenant.ix, &request.belonging)),
+            tenant,
+            hold,
+            placed,
+            offered: request.candidates.as_ref().map(|candidates| {
+                let mut offered: Vec<usize> = candidates.iter().filter_map(position).collect();
+                offered.sort_unstable();
+                offered.dedup();
+                offered
+            }),
+            count: call.map_or(1, |call| call.count),
+            own_loads: own_hosts.map(|at| (at, fleet.hosts()[at].loads_without(own_id))).collect(),
+            facts: facts.filter_map(|(host, facts)| Some((position(host)?, *facts))).collect(),
+        }
+    }
+
+    pub fn verdicts(&self) -> Verdicts<'_> {
+        let any_rule = !self.fleet.tenants.rules.is_empty();
+        Verdicts(vec![OnceCell::new(); if any_rule { self.fleet.index.domains.len() } else { 0 }])
+    }
+
+    pub fn host(&self, at: usize) -> &'a HostState {
+        &self.fleet.hosts()[at]
+    }
+
+    pub fn placed_on(&self, at: usize) -> u32 {
+        self.placed.get(&at).copied().unwrap_or(0)
+    }
+
+    /// How many of this request's VMs its hold already keeps room for.
+    pub fn held_on(&self, at: usize) -> u32 {
+        self.hold.and_then(|hold| hold.slot(self.host(at).host.uuid)).map_or(0, |slot| slot.most)
+    }
+
+    pub fn facts(&self, at: usize) -> HostFacts {
+        self.facts.get(&at).copied().unwrap_or_default()
+    }
+
+    pub fn cell(&self, at: usize) -> Option<CellId> {
+        self.facts(at).cell.or(self.request.cell)
+    }
+
+    pub fn expected_load(&self, at: usize) -> &Load {
+        self.own_loads.get(&at).map_or_else(|| self.host(at).expected(), |own| &own.expected)
+    }
+
+    fn worst_load(&self, at: usize) -> &Load {
+        self.own_loads.get(&at).map_or_else(|| self.host(at).worst(), |own| &own.worst)
+    }
+
+    pub fn keeps_together(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| group.policy == GroupPolicy::Affinity)
+    }
+
+    /// The widest level at which the project has a rule.
+    pub fn widest_rule(&self) -> Option<Depth> {
+        self.tenant.bindings.iter().map(|binding| binding.depth).min()
+    }
+
+    /// Why the host cannot take this instance. What no wait can cure comes first.
+    pub fn rejection<'r>(&'r self, at: usize, verdicts: &Verdicts<'r>) -> Option<Rejection> {
+        let isolation = self.isolation(at, verdicts);
+        if isolation.as_ref().is_some_and(|rejection| !rejection.held) {
+            return isolation;
+        }
+        let placed = self.placed_on(at);
+        let room = if !self.keeps_together() {
+            self.no_room(at, placed + 1)
+        } else if placed == 0 && !self.placed.is_empty() {
+            Some(Cause::ServerGroup.into())
+        } else {
+            self.no_room(at, placed + self.count.max(1))
+        };
+        match room {
+            Some(rejection) if !rejection.held => Some(rejection),
+            room => isolation.or(room),
+        }
+    }
+
+    /// The same verdict without its reason, cheapest check first.
+    pub fn admits<'r>(&'r self, at: usize, verdicts: &Verdicts<'r>) -> bool {
+        let capacity = &self.host(at).capacity;
+        let plain = self.group.is_none() && self.placed.is_empty();
+        if plain {
+            capacity.lacks(self.worst_load(at), &self.request.size, 1).is_none()
+                && self.isolation(at, verdicts).is_none()
+        } else {
+            self.rejection(at, verdicts).is_none()
+        }
+    }
+
+    fn isolation<'r>(&'r self, at: usize, verdicts: &Verdicts<'r>) -> Option<Rejection> {
+        let (tenants, domains) = (&self.fleet.tenants, &self.fleet.index.domains);
+        if tenants.rules.is_empty() {
+            return None;
+        }
+        let host = self.host(at);
+        let named = || host.domains.iter().map(|domain| *domain as usize);
+        for binding in &self.tenant.bindings {
+            let above_host = binding.depth < host.tenancy.depth;
+            if above_host && !named().any(|domain| domains[domain].depth == binding.depth) {
+                return Some(Cause::UnlabelledHost { level: binding.rule.level.clone() }.into());
+            }
+        }
+        let wider = named().map(|domain| {
+            *verdicts.0[domain].get_or_init(|| domains[domain].clash(&self.tenant, tenants))
+        });
+        let own = std::iter::once_with(|| host.tenancy.clash(&self.tenant, tenants));
+        let mut found: Option<Clash> = None;
+        for clash in wider.chain(own).flatten() {
+            if clash.with == Stay::Resident {
+                found = Some(clash);
+                break;
+            }
+            found.get_or_insert(clash);
+        }
+        found.map(|Clash { binding, with }| Rejection {
+            cause: Cause::Isolation {
+                owner: binding.owner.clone(),
+                kind: binding.rule.kind,
+                level: binding.rule.level.clone(),
+            },
+            held: with == Stay::Held,
+        })
+    }
+
+    /// Why `count` of this request's VMs do not fit on a host that isolation allows.
+    pub fn no_room(&self, at: usize, count: u32) -> Option<Rejection> {
+        let group = self.group.as_ref().and_then(|group| group.rejects(at, count));
+        if group.as_ref().is_some_and(|rejection| !rejection.held) {
+            return group;
+        }
+        let (host, size) = (self.host(at), &self.request.size);
+        let Some(lack) = host.capacity.lacks(self.worst_load(at), size, count) else {
+            return group;
+        };
+        Some(match host.capacity.lacks(&host.settled, size, count) {
+            Some(lack) => Cause::from(lack).into(),
+            None => Rejection { cause: lack.into(), held: true },
+        })
+    }
+
+    /// How many of this request's VMs fit on the host in all, up to `most`.
+    pub fn room_for(&self, at: usize, most: u32) -> u32 {
+        how_many(most, |count| self.no_room(at, count).is_none())
+    }
+}

@@ -1,0 +1,48 @@
+//! The only way a fleet changes. The service logs these, and each replica replays them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::hold::Hold;
+use crate::host::{BuildFailures, Host};
+use crate::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
+use crate::instance::Instance;
+use crate::isolation::{Owner, Project, Rule};
+use crate::oversell::Outlook;
+use crate::policy::Policy;
+
+/// Each variant replaces one record whole, and `None` removes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// The policy and its version number.
+    Policy(u32, Arc<Policy>),
+    Host(HostId, Option<Arc<Host>>),
+    Outlook(HostId, Option<Outlook>),
+    Failures(HostId, Option<BuildFailures>),
+    Instance(InstanceId, Option<Instance>),
+    Hold(DecisionId, Option<Arc<Hold>>),
+    Rules(Owner, Option<Vec<Rule>>),
+    Group(Name, Option<BTreeSet<ProjectId>>),
+    Project(ProjectId, Project),
+}
+
+impl From<Host> for Change {
+    fn from(host: Host) -> Self {
+        Self::Host(host.uuid, Some(Arc::new(host)))
+    }
+}
+
+impl From<Instance> for Change {
+    fn from(instance: Instance) -> Self {
+        Self::Instance(instance.uuid, Some(instance))
+    }
+}
+
+impl From<Hold> for Change {
+    fn from(hold: Hold) -> Self {
+        Self::Hold(hold.id, Some(Arc::new(hold)))
+    }
+}

@@ -1,0 +1,126 @@
+//! One host with all that counts on it.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::tree::NodeIx;
+use crate::capacity::{Capacity, Load, Room, Usage};
+use crate::hold::{Hold, Operation, Slot};
+use crate::host::{BuildFailures, Host};
+use crate::ids::{DecisionId, InstanceId, Timestamp};
+use crate::isolation::tenancy::Tenancy;
+use crate::size::Size;
+
+#[derive(Clone, Debug)]
+pub struct Resident {
+    pub instance: InstanceId,
+    pub size: Arc<Size>,
+    pub since: Timestamp,
+}
+
+/// A host's load with its open holds counted in.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HeldLoads {
+    /// If Nova takes every first choice.
+    pub expected: Load,
+    /// If every hold lands here.
+    pub worst: Load,
+}
+
+#[derive(Clone, Debug)]
+pub struct HostState {
+    pub host: Arc<Host>,
+    pub capacity: Capacity,
+    pub failures: Option<BuildFailures>,
+    pub(crate) residents: Vec<Resident>,
+    pub(crate) holds: Vec<(Arc<Hold>, Slot)>,
+    pub(crate) settled: Load,
+    held: Option<Box<HeldLoads>>,
+    pub(crate) tenancy: Tenancy,
+    /// Positions in the fleet's list of the racks and zones that it names.
+    pub(crate) domains: SmallVec<[u32; 4]>,
+    /// Its nodes in the search tree, from the widest.
+    pub(crate) ancestors: SmallVec<[NodeIx; 4]>,
+    /// From 0 for the fleet's oldest hypervisor to 1 for its newest.
+    pub(crate) newness: f64,
+}
+
+impl HostState {
+    pub(super) fn new(host: Arc<Host>, capacity: Capacity, tenancy: Tenancy) -> Self {
+        Self {
+            host,
+            capacity,
+            failures: None,
+            residents: Vec::new(),
+            holds: Vec::new(),
+            settled: Load::default(),
+            held: None,
+            tenancy,
+            domains: SmallVec::new(),
+            ancestors: SmallVec::new(),
+            newness: 0.0,
+        }
+    }
+
+    pub fn residents(&self) -> &[Resident] {
+        &self.residents
+    }
+
+    pub fn holds(&self) -> impl ExactSizeIterator<Item = &Arc<Hold>> {
+        self.holds.iter().map(|(hold, _)| hold)
+    }
+
+    /// The VMs that are here.
+    pub fn settled(&self) -> &Load {
+        &self.settled
+    }
+
+    /// With the holds that have it as a first choice.
+    pub fn expected(&self) -> &Load {
+        self.held.as_ref().map_or(&self.settled, |held| &held.expected)
+    }
+
+    /// With every hold.
+    pub fn worst(&self) -> &Load {
+        self.held.as_ref().map_or(&self.settled, |held| &held.worst)
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.capacity.usage(self.expected())
+    }
+
+    pub(super) fn room(&self) -> Room {
+        self.capacity.room(&self.settled)
+    }
+
+    /// Sums the loads afresh, so that they cannot drift.
+    pub(super) fn recount(&mut self) {
+        self.settled = Load::default();
+        for Resident { size, since, .. } in &self.residents {
+            self.settled.add(size, 1, Some(*since), &self.capacity.outlook);
+        }
+        self.held = (!self.holds.is_empty()).then(|| Box::new(self.loads_without(None)));
+    }
+
+    pub(crate) fn loads_without(&self, left_out: Option<DecisionId>) -> HeldLoads {
+        let mut loads = HeldLoads { expected: self.settled.clone(), worst: self.settled.clone() };
+        for (hold, slot) in self.holds.iter().filter(|(hold, _)| Some(hold.id) != left_out) {
+            let arrived = self.arrivals_of(hold);
+            let outlook = &self.capacity.outlook;
+            loads.expected.add(&hold.size, slot.expected.saturating_sub(arrived), None, outlook);
+            loads.worst.add(&hold.size, slot.most.saturating_sub(arrived), None, outlook);
+        }
+        loads
+    }
+
+    /// A VM that is seen here while its hold is open must not count twice. One that is being
+    /// resized in place does, as in Placement.
+    pub(crate) fn arrivals_of(&self, hold: &Hold) -> u32 {
+        let arrived = self.residents.iter().filter(|resident| {
+            hold.covers(resident.instance)
+                && (hold.operation == Operation::Boot || resident.size.same_flavor(&hold.size))
+        });
+        arrived.count() as u32
+    }
+}

@@ -1,0 +1,352 @@
+//! All that Berth knows of a cloud, in memory: records that [`Change`]s replace, and indexes
+//! that follow them.
+
+mod change;
+mod host_state;
+pub(crate) mod index;
+mod links;
+pub(crate) mod tree;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+pub use self::change::Change;
+pub(crate) use self::host_state::HeldLoads;
+pub use self::host_state::{HostState, Resident};
+use self::index::Index;
+use self::links::Links;
+use crate::capacity::Capacity;
+use crate::hold::Hold;
+use crate::host::{BuildFailures, Host};
+use crate::ids::{
+    DecisionId, HostId, InstanceId, Name, ProjectId, RequestId, ServerGroupId, Timestamp, Version,
+};
+use crate::instance::Instance;
+use crate::isolation::tenants::Tenants;
+use crate::isolation::{Owner, Project, Rule};
+use crate::oversell::Outlook;
+use crate::policy::Policy;
+use crate::score::Scorer;
+use crate::size::Size;
+
+/// Past this many, deletions are forgotten and the reads that were under way are discarded.
+const MOST_TOMBSTONES: usize = 100_000;
+
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    version: Version,
+    /// Any record may have changed at this version.
+    horizon: Version,
+    policy: Arc<Policy>,
+    policy_version: u32,
+    pub(crate) scorer: Scorer,
+    hosts: BTreeMap<HostId, Arc<Host>>,
+    hosts_changed: Version,
+    outlooks: HashMap<HostId, Outlook>,
+    failures: HashMap<HostId, BuildFailures>,
+    instances: HashMap<InstanceId, (Instance, Version)>,
+    tombstones: HashMap<InstanceId, Version>,
+    holds: HashMap<DecisionId, (Arc<Hold>, Version)>,
+    holds_by_age: BTreeSet<(Timestamp, DecisionId)>,
+    holds_by_request: Links<RequestId, DecisionId>,
+    holds_by_instance: Links<InstanceId, DecisionId>,
+    holds_by_group: Links<ServerGroupId, DecisionId>,
+    group_members: Links<ServerGroupId, InstanceId>,
+    /// A million VMs have a few hundred sizes.
+    sizes: HashSet<Arc<Size>>,
+    pub(crate) tenants: Tenants,
+    pub(crate) index: Index,
+    /// Set while a batch has changed the hierarchy, until the index is rebuilt at its end.
+    reshaped: bool,
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        let policy = Arc::new(Policy::default());
+        Self {
+            version: Version(0),
+            horizon: Version(0),
+            scorer: Scorer::new(&policy.weights),
+            index: Index::new([].iter(), &policy),
+            policy,
+            policy_version: 0,
+            hosts: Default::default(),
+            hosts_changed: Version(0),
+            outlooks: Default::default(),
+            failures: Default::default(),
+            instances: Default::default(),
+            tombstones: Default::default(),
+            holds: Default::default(),
+            holds_by_age: Default::default(),
+            holds_by_request: Default::default(),
+            holds_by_instance: Default::default(),
+            holds_by_group: Default::default(),
+            group_members: Default::default(),
+            sizes: Default::default(),
+            tenants: Default::default(),
+            reshaped: false,
+        }
+    }
+}
+
+impl Fleet {
+    /// Adding or removing a host rebuilds the indexes, so do many in one call.
+    pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
+        for change in changes {
+            self.version.0 += 1;
+            match change {
+                Change::Policy(version, policy) => self.set_policy(version, policy),
+                Change::Host(id, host) => self.set_host(id, host),
+                Change::Outlook(id, outlook) => {
+                    set(&mut self.outlooks, id, outlook);
+                    self.reprice(id);
+                }
+                Change::Failures(id, failures) => {
+                    set(&mut self.failures, id, failures);
+                    self.reprice(id);
+                }
+                Change::Instance(id, instance) => self.set_instance(id, instance),
+                Change::Hold(id, hold) => self.set_hold(id, hold),
+                Change::Rules(owner, rules) => {
+                    self.tenants.set_rules(owner, rules.unwrap_or_default(), &self.policy);
+                }
+                Change::Group(name, members) => self.tenants.set_group(name, members),
+                Change::Project(id, project) => self.tenants.set_project(&id, project),
+            }
+        }
+        if std::mem::take(&mut self.reshaped) {
+            self.reindex();
+        }
+        self.index.settle(&mut self.tenants);
+    }
+
+    /// Declares that the records applied so far are a snapshot taken at `version`.
+    pub fn resume_at(&mut self, version: Version) {
+        (self.version, self.horizon, self.hosts_changed) = (version, version, version);
+        self.tombstones.clear();
+        self.instances.values_mut().for_each(|(_, changed)| *changed = version);
+        self.holds.values_mut().for_each(|(_, changed)| *changed = version);
+    }
+
+    fn set_policy(&mut self, version: u32, policy: Arc<Policy>) {
+        let old = std::mem::replace(&mut self.policy, policy);
+        self.policy_version = version;
+        self.scorer = Scorer::new(&self.policy.weights);
+        self.tenants.set_exempt(&self.policy.exempt_projects);
+        if old.hierarchy != self.policy.hierarchy {
+            self.tenants.relevel(&self.policy);
+            self.reshaped = true;
+        } else if old.ratios != self.policy.ratios {
+            self.reprice_all();
+        }
+    }
+
+    fn set_host(&mut self, id: HostId, host: Option<Arc<Host>>) {
+        self.hosts_changed = self.version;
+        let old = match &host {
+            Some(host) => self.hosts.insert(id, host.clone()),
+            None => self.hosts.remove(&id),
+        };
+        let stays_put = old.zip(host).is_some_and(|(old, new)| {
+            (&old.name, &old.domains, old.hypervisor_version)
+                == (&new.name, &new.domains, new.hypervisor_version)
+        });
+        self.reshaped |= !stays_put;
+        self.reprice(id);
+    }
+
+    fn reprice(&mut self, id: HostId) {
+        if let (Some(host), Some((_, state))) = (self.hosts.get(&id), self.index.edit(id)) {
+            let outlook = self.outlooks.get(&id).copied().unwrap_or_default();
+            state.host = host.clone();
+            state.capacity = Capacity::new(host, outlook, self.policy.ratios.mode);
+            state.failures = self.failures.get(&id).copied();
+        }
+    }
+
+    fn reprice_all(&mut self) {
+        let ids: Vec<HostId> = self.hosts.keys().copied().collect();
+        ids.into_iter().for_each(|id| self.reprice(id));
+    }
+
+    fn set_instance(&mut self, id: InstanceId, instance: Option<Instance>) {
+        if let Some((old, _)) = self.instances.remove(&id) {
+            self.count_instance(&old, -1);
+        }
+        let Some(mut instance) = instance else {
+            if self.tombstones.len() == MOST_TOMBSTONES {
+                self.tombstones.clear();
+                self.horizon = self.version;
+            }
+            self.tombstones.insert(id, self.version);
+            return;
+        };
+        let tenant = self.tenants.intern(&instance.belonging.project);
+        instance.belonging.project = self.tenants[tenant].id.clone();
+        for place in &mut instance.places {
+            match self.sizes.get(&place.size) {
+                Some(shared) => place.size = shared.clone(),
+                None => drop(self.sizes.insert(place.size.clone())),
+            }
+        }
+        self.count_instance(&instance, 1);
+        self.instances.insert(id, (instance, self.version));
+    }
+
+    fn count_instance(&mut self, instance: &Instance, step: i32) {
+        if let Some(group) = &instance.belonging.group {
+            self.group_members.count(group, instance.uuid, step);
+        }
+        if !self.reshaped {
+            self.index.count_instance(instance, step, &mut self.tenants);
+        }
+    }
+
+    fn set_hold(&mut self, id: DecisionId, hold: Option<Arc<Hold>>) {
+        if let Some((old, _)) = self.holds.remove(&id) {
+            self.holds_by_age.remove(&(old.opened_at, id));
+            self.count_hold(&old, -1);
+        }
+        if let Some(hold) = hold {
+            self.holds_by_age.insert((hold.opened_at, id));
+            self.count_hold(&hold, 1);
+            self.holds.insert(id, (hold, self.version));
+        }
+    }
+
+    fn count_hold(&mut self, hold: &Arc<Hold>, step: i32) {
+        self.holds_by_request.count(&hold.request, hold.id, step);
+        for held in &hold.instances {
+            self.holds_by_instance.count(&held.uuid, hold.id, step);
+        }
+        if let Some(group) = &hold.belonging.group {
+            self.holds_by_group.count(group, hold.id, step);
+        }
+        if !self.reshaped {
+            self.index.count_hold(hold, step, &mut self.tenants);
+        }
+    }
+
+    fn reindex(&mut self) {
+        self.index = Index::new(self.hosts.values(), &self.policy);
+        self.reprice_all();
+        for (instance, _) in self.instances.values() {
+            self.index.count_instance(instance, 1, &mut self.tenants);
+        }
+        for (hold, _) in self.holds.values() {
+            self.index.count_hold(hold, 1, &mut self.tenants);
+        }
+    }
+}
+
+/// Reading.
+impl Fleet {
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
+    }
+
+    /// 0 until the operator first sets one.
+    pub fn policy_version(&self) -> u32 {
+        self.policy_version
+    }
+
+    /// In the order of the hierarchy, then by name.
+    pub fn hosts(&self) -> &[HostState] {
+        &self.index.hosts
+    }
+
+    pub fn host(&self, id: HostId) -> Option<&HostState> {
+        self.index.positions.get(&id).map(|at| &self.index.hosts[*at])
+    }
+
+    /// In no particular order.
+    pub fn instances(&self) -> impl ExactSizeIterator<Item = &Instance> {
+        self.instances.values().map(|(instance, _)| instance)
+    }
+
+    pub fn instance(&self, id: InstanceId) -> Option<&Instance> {
+        self.instances.get(&id).map(|(instance, _)| instance)
+    }
+
+    /// From the oldest.
+    pub fn holds(&self) -> impl DoubleEndedIterator<Item = &Arc<Hold>> + ExactSizeIterator {
+        self.holds_by_age.iter().map(|(_, id)| &self.holds[id].0)
+    }
+
+    pub fn hold(&self, id: DecisionId) -> Option<&Arc<Hold>> {
+        self.holds.get(&id).map(|(hold, _)| hold)
+    }
+
+    pub fn holds_of_request(&self, request: &RequestId) -> impl Iterator<Item = &Arc<Hold>> {
+        self.holds_by_request.get(request).iter().map(|id| &self.holds[id].0)
+    }
+
+    pub fn holds_of_instance(&self, id: InstanceId) -> impl Iterator<Item = &Arc<Hold>> {
+        self.holds_by_instance.get(&id).iter().map(|id| &self.holds[id].0)
+    }
+
+    pub(crate) fn holds_of_group(&self, id: ServerGroupId) -> impl Iterator<Item = &Arc<Hold>> {
+        self.holds_by_group.get(&id).iter().map(|id| &self.holds[id].0)
+    }
+
+    pub(crate) fn members_of_group(&self, id: ServerGroupId) -> &[InstanceId] {
+        self.group_members.get(&id)
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (&Owner, &Rule)> {
+        self.tenants.rules.values().flatten().map(|binding| (&binding.owner, &binding.rule))
+    }
+
+    pub fn rules_of(&self, owner: &Owner) -> impl Iterator<Item = &Rule> + use<'_> {
+        self.tenants.rules.get(owner).into_iter().flatten().map(|binding| &binding.rule)
+    }
+
+    pub fn groups(&self) -> &BTreeMap<Name, BTreeSet<ProjectId>> {
+        &self.tenants.groups
+    }
+
+    pub fn project(&self, id: &ProjectId) -> Option<&Project> {
+        self.tenants.get(id)?.project.as_ref()
+    }
+
+    pub fn projects(&self) -> impl Iterator<Item = (&ProjectId, &Project)> {
+        self.tenants.iter().filter_map(|tenant| Some((&tenant.id, tenant.project.as_ref()?)))
+    }
+
+    /// Projects that have VMs, holds or rules here, and that Keystone has not been asked about.
+    pub fn unresolved_projects(&self) -> &BTreeSet<ProjectId> {
+        &self.tenants.unresolved
+    }
+
+    /// Whether any rule depends on which Keystone domain a project is in.
+    pub fn has_domain_rules(&self) -> bool {
+        self.tenants.any_domain_rule()
+    }
+
+    /// Whether a read that started at `version` may be older than the record of this instance.
+    pub fn instance_changed_since(&self, id: InstanceId, version: Version) -> bool {
+        let changed = self.instances.get(&id).map(|(_, at)| at).or(self.tombstones.get(&id));
+        version < *changed.unwrap_or(&self.horizon)
+    }
+
+    pub fn hold_changed_since(&self, id: DecisionId, version: Version) -> bool {
+        self.holds.get(&id).is_none_or(|(_, changed)| version < *changed)
+    }
+
+    pub fn hosts_changed_since(&self, version: Version) -> bool {
+        version < self.hosts_changed
+    }
+}
+
+fn set<V>(map: &mut HashMap<HostId, V>, host: HostId, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(host, value),
+        None => map.remove(&host),
+    };
+}

@@ -1,0 +1,98 @@
+//! Isolation rules as operators write them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Hierarchy;
+use crate::Invalid;
+use crate::ids::{DomainId, Name, ProjectId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Share with nobody else.
+    Alone,
+    /// Share only with those listed.
+    Friends,
+    /// Never share with those listed.
+    Enemies,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Alone => "alone",
+            Self::Friends => "friends",
+            Self::Enemies => "enemies",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub kind: Kind,
+    pub level: Name,
+    #[serde(default)]
+    pub projects: BTreeSet<ProjectId>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub domains: BTreeSet<DomainId>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub groups: BTreeSet<Name>,
+}
+
+impl Rule {
+    /// A rule that lists projects only.
+    pub fn new(kind: Kind, level: Name, projects: impl IntoIterator<Item = ProjectId>) -> Self {
+        let projects = projects.into_iter().collect();
+        Self { kind, level, projects, domains: BTreeSet::new(), groups: BTreeSet::new() }
+    }
+
+    /// `field` is where the rule stands in its document.
+    pub fn validate(&self, hierarchy: &Hierarchy, field: &str) -> Result<(), Invalid> {
+        Invalid::unless(
+            hierarchy.depth_of(&self.level).is_some(),
+            format_args!("{field}.level"),
+            format_args!("`{}` is not one of: {}", self.level, hierarchy.choices()),
+        )?;
+        let lists = self.projects.len() + self.domains.len() + self.groups.len() > 0;
+        let problem = match self.kind {
+            Kind::Alone if lists => "`alone` lists nobody; to share with some, use `friends`",
+            Kind::Enemies if !lists => "`enemies` that lists nobody would isolate nobody",
+            _ => return Ok(()),
+        };
+        Err(Invalid::new(format!("{field}.projects"), problem))
+    }
+}
+
+/// Whose rule it is. A domain's or a group's projects count as one party: its `alone` and
+/// `friends` rules let them share with each other.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    Project(ProjectId),
+    Domain(DomainId),
+    Group(Name),
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Project(id) => write!(f, "project {id}"),
+            Self::Domain(id) => write!(f, "domain {id}"),
+            Self::Group(name) => write!(f, "group {name}"),
+        }
+    }
+}
+
+/// What Keystone says of a project. It is kept after deletion, since the VMs outlive it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Project {
+    pub name: Option<Name>,
+    /// Missing for a project that was gone before Berth asked.
+    pub domain: Option<DomainId>,
+    pub deleted: bool,
+}

@@ -1,0 +1,133 @@
+//! Who is in one host, rack or zone, and whether a newcomer may join them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::tenants::{Binding, Tenant, TenantIx, Tenants};
+use super::{Depth, Kind};
+
+/// How surely a project is somewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stay {
+    Resident,
+    Held,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Presence {
+    residents: u32,
+    holds: u32,
+}
+
+/// The rule that keeps a newcomer out, and whether it would without the holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clash<'a> {
+    pub binding: &'a Arc<Binding>,
+    pub with: Stay,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tenancy {
+    pub depth: Depth,
+    host_depth: Depth,
+    present: HashMap<TenantIx, Presence>,
+    /// Those present with a rule that applies here, sorted by project so that every replica
+    /// blames the same rule.
+    guards: Vec<TenantIx>,
+}
+
+impl Tenancy {
+    pub fn new(depth: Depth, host_depth: Depth) -> Self {
+        Self { depth, host_depth, present: HashMap::default(), guards: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.present.is_empty()
+    }
+
+    pub fn has(&self, tenant: TenantIx) -> bool {
+        self.present.contains_key(&tenant)
+    }
+
+    /// Adds or removes one stay.
+    pub fn count(&mut self, tenant: TenantIx, stay: Stay, step: i32, tenants: &Tenants) {
+        let presence = self.present.entry(tenant).or_default();
+        let arrived = *presence == Presence::default();
+        let count = match stay {
+            Stay::Resident => &mut presence.residents,
+            Stay::Held => &mut presence.holds,
+        };
+        *count = count.strict_add_signed(step);
+        let left = *presence == Presence::default();
+        if left {
+            self.present.remove(&tenant);
+        }
+        if arrived || left {
+            self.reguard(tenant, tenants);
+        }
+    }
+
+    /// Catches up with the tenants whose rules have changed.
+    pub fn rebind(&mut self, tenants: &Tenants) {
+        let changed: Vec<TenantIx> = if tenants.rebound.len() < self.present.len() {
+            tenants.rebound.iter().copied().filter(|ix| self.has(*ix)).collect()
+        } else {
+            self.present.keys().copied().filter(|ix| tenants.rebound.contains(ix)).collect()
+        };
+        changed.into_iter().for_each(|ix| self.reguard(ix, tenants));
+    }
+
+    fn reguard(&mut self, ix: TenantIx, tenants: &Tenants) {
+        let guards = self.rules_of(&tenants[ix]).next().is_some() && self.has(ix);
+        let found = self.guards.binary_search_by(|guard| tenants[*guard].id.cmp(&tenants[ix].id));
+        match found {
+            Err(at) if guards => self.guards.insert(at, ix),
+            Ok(at) if !guards => drop(self.guards.remove(at)),
+            _ => {}
+        }
+    }
+
+    fn rules_of<'a>(&self, tenant: &'a Tenant) -> impl Iterator<Item = &'a Arc<Binding>> + use<'a> {
+        let (depth, host) = (self.depth, self.host_depth);
+        tenant.bindings.iter().filter(move |binding| binding.applies_at(depth, host))
+    }
+
+    /// Checks both sides: the newcomer's rules against those present, and theirs against it. A
+    /// clash with a resident is reported before one with a hold, since waiting cannot cure it.
+    pub fn clash<'a>(&self, newcomer: &'a Tenant, tenants: &'a Tenants) -> Option<Clash<'a>> {
+        let mut held = None;
+        let mut is_final = |binding: &'a Arc<Binding>, presence: &Presence| {
+            if presence.residents == 0 {
+                held.get_or_insert(Clash { binding, with: Stay::Held });
+            }
+            presence.residents > 0
+        };
+        for binding in self.rules_of(newcomer) {
+            let mut clashes = |(ix, presence): (&TenantIx, &Presence)| {
+                *ix != newcomer.ix && binding.forbids(&tenants[*ix]) && is_final(binding, presence)
+            };
+            let rule = &binding.rule;
+            let short_list = rule.kind == Kind::Enemies
+                && rule.domains.is_empty()
+                && rule.groups.is_empty()
+                && binding.listed.len() < self.present.len();
+            let found = if short_list {
+                binding.listed.iter().filter_map(|ix| self.present.get_key_value(ix)).any(clashes)
+            } else {
+                self.present.iter().any(&mut clashes)
+            };
+            if found {
+                return Some(Clash { binding, with: Stay::Resident });
+            }
+        }
+        for guard in self.guards.iter().filter(|ix| **ix != newcomer.ix) {
+            for binding in self.rules_of(&tenants[*guard]) {
+                if binding.forbids(newcomer) && is_final(binding, &self.present[guard]) {
+                    return Some(Clash { binding, with: Stay::Resident });
+                }
+            }
+        }
+        held
+    }
+}

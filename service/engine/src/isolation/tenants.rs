@@ -1,0 +1,208 @@
+//! Each project with the rules that bind it, resolved once so that a check is a few lookups.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Depth, Kind, Owner, Project, Rule};
+use crate::ids::{Name, ProjectId};
+use crate::policy::Policy;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TenantIx(u32);
+
+#[derive(Debug)]
+pub(crate) struct Binding {
+    pub owner: Owner,
+    pub rule: Rule,
+    pub depth: Depth,
+    /// The rule's `projects`.
+    pub listed: HashSet<TenantIx>,
+}
+
+impl Binding {
+    /// A rule also holds on each host, which matters where the host names no domain at its level.
+    pub fn applies_at(&self, depth: Depth, host: Depth) -> bool {
+        depth == self.depth || depth == host
+    }
+
+    /// Whether a project that this rule binds must keep away from `other`, a different project.
+    pub fn forbids(&self, other: &Tenant) -> bool {
+        let listed = || {
+            self.listed.contains(&other.ix)
+                || other.domain().is_some_and(|domain| self.rule.domains.contains(domain))
+                || other.groups.iter().any(|group| self.rule.groups.contains(group))
+        };
+        !other.exempt
+            && match self.rule.kind {
+                Kind::Alone | Kind::Friends => !other.is_part_of(&self.owner) && !listed(),
+                Kind::Enemies => listed(),
+            }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tenant {
+    pub ix: TenantIx,
+    pub id: ProjectId,
+    pub project: Option<Project>,
+    pub bindings: Vec<Arc<Binding>>,
+    groups: Vec<Name>,
+    exempt: bool,
+}
+
+impl Tenant {
+    /// A project that the fleet has never met: nobody lists it, and it has no rules.
+    pub fn stranger(id: ProjectId) -> Self {
+        let ix = TenantIx(u32::MAX);
+        Self { ix, id, project: None, bindings: Vec::new(), groups: Vec::new(), exempt: false }
+    }
+
+    fn domain(&self) -> Option<&crate::ids::DomainId> {
+        self.project.as_ref()?.domain.as_ref()
+    }
+
+    fn is_part_of(&self, owner: &Owner) -> bool {
+        match owner {
+            // The owner itself is never `other`.
+            Owner::Project(_) => false,
+            Owner::Domain(domain) => self.domain() == Some(domain),
+            Owner::Group(group) => self.groups.contains(group),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tenants {
+    all: Vec<Tenant>,
+    by_id: HashMap<ProjectId, TenantIx>,
+    pub rules: BTreeMap<Owner, Vec<Arc<Binding>>>,
+    pub groups: BTreeMap<Name, BTreeSet<ProjectId>>,
+    /// Projects that Keystone has not been asked about.
+    pub unresolved: BTreeSet<ProjectId>,
+    /// Those whose bindings changed since the indexes last looked.
+    pub rebound: HashSet<TenantIx>,
+    /// How many rules are in force at each depth.
+    rules_at: BTreeMap<Depth, usize>,
+    domain_rules: usize,
+}
+
+impl std::ops::Index<TenantIx> for Tenants {
+    type Output = Tenant;
+
+    fn index(&self, ix: TenantIx) -> &Tenant {
+        &self.all[ix.0 as usize]
+    }
+}
+
+impl Tenants {
+    pub fn get(&self, id: &ProjectId) -> Option<&Tenant> {
+        self.by_id.get(id).map(|ix| &self[*ix])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Tenant> {
+        self.all.iter()
+    }
+
+    pub fn any_rule_at(&self, depth: Depth) -> bool {
+        self.rules_at.get(&depth).is_some_and(|count| *count > 0)
+    }
+
+    pub fn any_domain_rule(&self) -> bool {
+        self.domain_rules > 0
+    }
+
+    pub fn intern(&mut self, id: &ProjectId) -> TenantIx {
+        if let Some(ix) = self.by_id.get(id) {
+            return *ix;
+        }
+        let ix = TenantIx(self.all.len() as u32);
+        self.all.push(Tenant { ix, ..Tenant::stranger(id.clone()) });
+        self.by_id.insert(id.clone(), ix);
+        self.unresolved.insert(id.clone());
+        ix
+    }
+
+    pub fn set_project(&mut self, id: &ProjectId, project: Project) {
+        let ix = self.intern(id);
+        self.unresolved.remove(id);
+        self.all[ix.0 as usize].project = Some(project);
+        self.rebind(ix);
+    }
+
+    pub fn set_group(&mut self, name: Name, members: Option<BTreeSet<ProjectId>>) {
+        for id in self.groups.remove(&name).into_iter().flatten() {
+            let ix = self.intern(&id);
+            self.all[ix.0 as usize].groups.retain(|group| *group != name);
+            self.rebind(ix);
+        }
+        let Some(members) = members else { return };
+        for id in &members {
+            let ix = self.intern(id);
+            let groups = &mut self.all[ix.0 as usize].groups;
+            groups.insert(groups.partition_point(|group| *group < name), name.clone());
+            self.rebind(ix);
+        }
+        self.groups.insert(name, members);
+    }
+
+    pub fn set_rules(&mut self, owner: Owner, rules: Vec<Rule>, policy: &Policy) {
+        for old in self.rules.remove(&owner).into_iter().flatten() {
+            self.count(&old, -1);
+        }
+        let mut bindings = Vec::new();
+        for rule in rules {
+            // A level that has left the hierarchy is enforced at the widest one there is.
+            let depth = policy.hierarchy.depth_of(&rule.level).unwrap_or(Depth(0));
+            let listed = rule.projects.iter().map(|id| self.intern(id)).collect();
+            let binding = Binding { owner: owner.clone(), rule, depth, listed };
+            self.count(&binding, 1);
+            bindings.push(Arc::new(binding));
+        }
+        if !bindings.is_empty() {
+            self.rules.insert(owner.clone(), bindings);
+        }
+        let bound: Vec<TenantIx> = match &owner {
+            Owner::Project(id) => vec![self.intern(id)],
+            _ => self.iter().filter(|t| t.is_part_of(&owner)).map(|t| t.ix).collect(),
+        };
+        bound.into_iter().for_each(|ix| self.rebind(ix));
+    }
+
+    pub fn set_exempt(&mut self, exempt: &BTreeSet<ProjectId>) {
+        self.all.iter_mut().for_each(|tenant| tenant.exempt = false);
+        for id in exempt {
+            let ix = self.intern(id);
+            self.all[ix.0 as usize].exempt = true;
+        }
+    }
+
+    /// Resolves every rule's level again, after the hierarchy has changed.
+    pub fn relevel(&mut self, policy: &Policy) {
+        for (owner, bindings) in self.rules.clone() {
+            self.set_rules(owner, bindings.iter().map(|b| b.rule.clone()).collect(), policy);
+        }
+    }
+
+    fn count(&mut self, binding: &Binding, step: isize) {
+        let at_depth = self.rules_at.entry(binding.depth).or_default();
+        *at_depth = at_depth.saturating_add_signed(step);
+        if matches!(binding.owner, Owner::Domain(_)) || !binding.rule.domains.is_empty() {
+            self.domain_rules = self.domain_rules.saturating_add_signed(step);
+        }
+    }
+
+    fn rebind(&mut self, ix: TenantIx) {
+        let tenant = &self[ix];
+        let owners = std::iter::once(Owner::Project(tenant.id.clone()))
+            .chain(tenant.domain().cloned().map(Owner::Domain))
+            .chain(tenant.groups.iter().cloned().map(Owner::Group));
+        let bindings: Vec<_> =
+            owners.filter_map(|owner| self.rules.get(&owner)).flatten().cloned().collect();
+        if !(bindings.is_empty() && tenant.bindings.is_empty()) {
+            self.rebound.insert(ix);
+        }
+        self.all[ix.0 as usize].bindings = bindings;
+    }
+}

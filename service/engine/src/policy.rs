@@ -1,0 +1,59 @@
+//! What the operator tunes. Every key has a default, and an unknown key is an error.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Invalid;
+use crate::ids::{Name, ProjectId};
+use crate::isolation::Hierarchy;
+use crate::oversell::RatioPolicy;
+use crate::score::Weights;
+use crate::search::Search;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// Levels from the widest down to `host`.
+    pub hierarchy: Hierarchy,
+    pub search: Search,
+    pub weights: Weights,
+    /// Service projects, such as Octavia's, that no other project's rule keeps out.
+    pub exempt_projects: BTreeSet<ProjectId>,
+    pub spares: Spares,
+    pub ratios: RatioPolicy,
+}
+
+/// When a shortlist may take a spare that could stand in another request's way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spares {
+    /// Empty hosts or racks that must be left for one more to count as plenty.
+    pub plenty_of_domains: u32,
+    /// Room that must be left for more VMs of the same size, per request in flight.
+    pub plenty_of_room: u32,
+}
+
+impl Default for Spares {
+    fn default() -> Self {
+        Self { plenty_of_domains: 16, plenty_of_room: 32 }
+    }
+}
+
+impl Policy {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        self.weights.validate()?;
+        self.ratios.validate()?;
+        let Spares { plenty_of_domains, plenty_of_room } = self.spares;
+        for (key, value) in [("domains", plenty_of_domains), ("room", plenty_of_room)] {
+            let field = format_args!("spares.plenty_of_{key}");
+            Invalid::unless(value <= 10_000, field, "must be at most 10000")?;
+        }
+        Ok(())
+    }
+
+    pub fn levels(&self) -> &[Name] {
+        self.hierarchy.levels()
+    }
+}

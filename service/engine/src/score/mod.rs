@@ -1,0 +1,173 @@
+//! A host's score is a weighted sum of named terms, each on a scale that does not depend on the
+//! other candidates. A term is one file, with a default `WEIGHT` and a `value`, and one name below.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Invalid;
+use crate::capacity::Fill;
+use crate::decide::round::Round;
+use crate::fleet::HostState;
+
+mod application;
+mod best_fit;
+mod builds;
+mod cell;
+mod empty_host;
+mod failures;
+mod hierarchy_fit;
+mod hypervisor;
+mod past_forecast;
+mod pci;
+mod progress;
+mod server_group;
+
+macro_rules! terms {
+    ($list:ident, $sum:ident: $($term:ident),*) => {
+        const $list: &[Term] =
+            &[$(Term { name: stringify!($term), weight: $term::WEIGHT, value: $term::value }),*];
+
+        /// Spelt out term by term, so that each is inlined and one with no weight costs nothing.
+        fn $sum(weights: &[f64], candidate: &Candidate) -> f64 {
+            let mut weights = weights.iter();
+            0.0 $(+ match weights.next() {
+                Some(&weight) if weight != 0.0 => weight * $term::value(candidate),
+                _ => 0.0,
+            })*
+        }
+    };
+}
+
+// How well the VM packs. These count for nothing on a host that is past its forecast.
+terms!(PACKING, packing: best_fit, hierarchy_fit, progress, empty_host, application, hypervisor);
+// Reasons to avoid a host, from -1 to 0. Every search honours them, first fit too.
+terms!(PREFERENCE, preference: failures, cell, server_group, past_forecast, pci, builds);
+
+const HEAVIEST: f64 = 1e6;
+
+struct Term {
+    name: &'static str,
+    weight: f64,
+    value: fn(&Candidate) -> f64,
+}
+
+/// A host that could take the VM.
+pub(crate) struct Candidate<'a> {
+    round: &'a Round<'a>,
+    at: usize,
+    host: &'a HostState,
+    /// The VMs of the same request that would be there before this one.
+    siblings: u32,
+    before: Fill,
+    after: Fill,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn new(round: &'a Round<'a>, at: usize, siblings: u32) -> Self {
+        let (host, load) = (round.host(at), round.expected_load(at));
+        let fill = |count| {
+            let usage = host.capacity.usage_with(load, &round.request.size, count);
+            usage.share_of(host.capacity.physical)
+        };
+        Self { round, at, host, siblings, before: fill(siblings), after: fill(siblings + 1) }
+    }
+
+    pub fn is_failing(&self) -> bool {
+        failures::value(self) < 0.0
+    }
+}
+
+/// Each term's weight, by name. Terms that are left out keep their defaults.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(from = "BTreeMap<String, f64>")]
+pub struct Weights(BTreeMap<String, f64>);
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self(PACKING.iter().chain(PREFERENCE).map(|term| (term.name.into(), term.weight)).collect())
+    }
+}
+
+impl From<BTreeMap<String, f64>> for Weights {
+    fn from(given: BTreeMap<String, f64>) -> Self {
+        let mut weights = Self::default();
+        weights.0.extend(given);
+        weights
+    }
+}
+
+impl Weights {
+    /// The default preferences, and no packing term but those given.
+    pub fn packing_only(given: &[(&str, f64)]) -> Self {
+        let none = PACKING.iter().map(|term| (term.name, 0.0));
+        let weights = none.chain(given.iter().copied()).map(|(name, w)| (name.to_owned(), w));
+        weights.fold(Self::default(), |mut all, (name, weight)| {
+            all.0.insert(name, weight);
+            all
+        })
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        for (name, weight) in &self.0 {
+            let field = format!("weights.{name}");
+            let is_in = |terms: &[Term]| terms.iter().any(|term| term.name == name);
+            if !is_in(PACKING) && !is_in(PREFERENCE) {
+                let known = Self::default().0.into_keys().collect::<Vec<_>>().join(", ");
+                return Err(Invalid::new(field, format!("no such term; the terms are: {known}")));
+            }
+            let lightest = if is_in(PACKING) { -HEAVIEST } else { 0.0 };
+            let range = format_args!("must be from {lightest} to {HEAVIEST}");
+            Invalid::unless((lightest..=HEAVIEST).contains(weight), field, range)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TermScore {
+    pub name: &'static str,
+    pub value: f64,
+    pub weight: f64,
+}
+
+/// [`Weights`] in the order of the terms.
+#[derive(Clone, Debug)]
+pub(crate) struct Scorer {
+    packing: Vec<f64>,
+    preference: Vec<f64>,
+    wants_affinity: bool,
+}
+
+impl Scorer {
+    pub fn new(weights: &Weights) -> Self {
+        let of = |terms: &[Term]| terms.iter().map(|term| weights.0[term.name]).collect();
+        let wants_affinity = weights.0["application"] > 0.0;
+        Self { packing: of(PACKING), preference: of(PREFERENCE), wants_affinity }
+    }
+
+    pub fn wants_affinity(&self) -> bool {
+        self.wants_affinity
+    }
+
+    pub fn packing(&self, candidate: &Candidate) -> f64 {
+        if candidate.after.is_over() { 0.0 } else { packing(&self.packing, candidate) }
+    }
+
+    pub fn preference(&self, candidate: &Candidate) -> f64 {
+        preference(&self.preference, candidate)
+    }
+
+    pub fn explain(&self, candidate: &Candidate) -> Vec<TermScore> {
+        let packs = !candidate.after.is_over();
+        let packing = PACKING.iter().zip(&self.packing).map(|term| (term, packs));
+        let preference = PREFERENCE.iter().zip(&self.preference).map(|term| (term, true));
+        let score = |((term, &weight), counts): ((&Term, &f64), bool)| {
+            // Adding zero turns -0 into 0.
+            let value = if counts { (term.value)(candidate) + 0.0 } else { 0.0 };
+            TermScore { name: term.name, value, weight }
+        };
+        packing.chain(preference).map(score).collect()
+    }
+}

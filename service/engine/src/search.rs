@@ -1,0 +1,258 @@
+//! The order in which lawful hosts are found: the seven heuristics of the isolation placement
+//! paper (section 3.2), as settings of one walk of the hierarchy.
+
+use std::cmp::Ordering;
+use std::ops::{ControlFlow, Range};
+
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rand_pcg::Pcg64Mcg;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::decide::round::Round;
+use crate::fleet::index::Spot;
+use crate::fleet::tree::{NodeIx, Tree};
+use crate::score::Candidate;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Search {
+    /// First fit, in the order of the hierarchy and then of names.
+    Ff,
+    /// First fit, in an order drawn from the decision's seed.
+    Ffs,
+    /// The best score of all hosts, with no pruning.
+    Bf,
+    /// The fullest branch at each level, then its best host.
+    Habf,
+    /// As `HABF`, from the level of the project's widest rule down. Above it, every branch.
+    Habfp,
+    /// The best score of all hosts, skipping the branches that have no room.
+    #[default]
+    Habfl,
+    /// Every branch with room, listed branch by branch from the fullest.
+    Habfls,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    Fixed,
+    Shuffled,
+    Scored,
+}
+
+/// How a [`Search`] walks.
+struct Walk {
+    /// Skips branches whose largest free block is too small (betterFit).
+    prunes: bool,
+    /// The level from which branches are taken fullest first. `None` compares all hosts at once.
+    sorts_from: Option<usize>,
+    hosts: Order,
+    stops_early: bool,
+}
+
+impl Walk {
+    fn of(round: &Round) -> Self {
+        let flat = |prunes, hosts| Self {
+            prunes,
+            sorts_from: None,
+            hosts,
+            stops_early: hosts != Order::Scored,
+        };
+        let sorted = |from, stops_early| Self {
+            prunes: true,
+            sorts_from: Some(from),
+            hosts: Order::Scored,
+            stops_early,
+        };
+        let policy = round.fleet.policy();
+        match policy.search {
+            Search::Ff => flat(false, Order::Fixed),
+            Search::Ffs => flat(false, Order::Shuffled),
+            Search::Bf => flat(false, Order::Scored),
+            Search::Habfl => flat(true, Order::Scored),
+            Search::Habf => sorted(1, true),
+            Search::Habfls => sorted(1, false),
+            Search::Habfp => match round.widest_rule() {
+                Some(depth) if depth < policy.hierarchy.host() => sorted(depth.0 + 1, true),
+                _ => flat(true, Order::Scored),
+            },
+        }
+    }
+}
+
+/// A lawful host's standing. Greater is better.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rank {
+    pub at: usize,
+    /// The preference terms, which every search honours, and the packing terms too where all
+    /// hosts are compared at once.
+    merit: f64,
+    counts_packing: bool,
+    /// How many hosts the walk found before it.
+    found: usize,
+}
+
+impl Rank {
+    /// Its standing once `count` of the request's VMs are on it.
+    pub fn after(self, round: &Round, count: u32) -> Self {
+        let (scorer, candidate) = (&round.fleet.scorer, Candidate::new(round, self.at, count));
+        let packing = if self.counts_packing { scorer.packing(&candidate) } else { 0.0 };
+        Self { merit: scorer.preference(&candidate) + packing, ..self }
+    }
+}
+
+impl Ord for Rank {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let merit = self.merit.partial_cmp(&other.merit).unwrap_or(Ordering::Equal);
+        merit.then(other.found.cmp(&self.found))
+    }
+}
+
+impl PartialOrd for Rank {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Rank {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Rank {}
+
+/// Every lawful host, best first.
+pub(crate) fn all(round: &Round, lawful: impl Fn(usize) -> bool) -> Vec<Rank> {
+    let mut ranked = Vec::new();
+    Walker::run(round, lawful, |rank, _| {
+        ranked.push(rank);
+        ControlFlow::Continue(())
+    });
+    ranked.sort_unstable_by(|a, b| b.cmp(a));
+    ranked
+}
+
+pub(crate) fn best(round: &Round, lawful: impl Fn(usize) -> bool) -> Option<Rank> {
+    let mut best = None;
+    Walker::run(round, lawful, |rank, walk| {
+        best = best.max(Some(rank));
+        // Preferences only subtract, so nothing later can beat a host that offends none.
+        let unbeatable = walk.stops_early && rank.merit >= 0.0;
+        if unbeatable { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    best
+}
+
+struct Walker<'a, L, V> {
+    round: &'a Round<'a>,
+    tree: &'a Tree,
+    walk: Walk,
+    lawful: L,
+    visit: V,
+    found: usize,
+}
+
+impl<'a, L, V> Walker<'a, L, V>
+where
+    L: Fn(usize) -> bool,
+    V: FnMut(Rank, &Walk) -> ControlFlow<()>,
+{
+    fn run(round: &'a Round<'a>, lawful: L, visit: V) {
+        let (tree, walk) = (&round.fleet.index.tree, Walk::of(round));
+        let _ = Self { round, tree, walk, lawful, visit, found: 0 }.branch(Tree::ROOT);
+    }
+
+    /// A branch with no lawful host yields nothing, and the walk backs up to the next best.
+    fn branch(&mut self, ix: NodeIx) -> ControlFlow<()> {
+        let levels = self.tree[ix].levels.unwrap_or(usize::MAX);
+        let lowest = self.round.fleet.policy().hierarchy.host().0;
+        let Some(from) = self.walk.sorts_from.filter(|_| levels < lowest) else {
+            return self.hosts_of(ix);
+        };
+        let mut branches = Vec::new();
+        self.gather(ix, from.max(levels + 1), &mut branches);
+        branches.sort_by(|a, b| self.appeal(*b).total_cmp(&self.appeal(*a)));
+        branches.into_iter().try_for_each(|branch| self.branch(branch))
+    }
+
+    fn may_fit(&self, ix: NodeIx) -> bool {
+        !self.walk.prunes || self.tree[ix].room.may_fit(&self.round.request.size)
+    }
+
+    fn gather(&self, ix: NodeIx, levels: usize, into: &mut Vec<NodeIx>) {
+        for child in self.tree[ix].children.iter().filter(|child| self.may_fit(**child)) {
+            if self.tree[*child].levels == Some(levels) {
+                into.push(*child);
+            } else {
+                self.gather(*child, levels, into);
+            }
+        }
+    }
+
+    /// The paper's sortBestFitAppsAffinity: branches that have the application, then the fullest.
+    fn appeal(&self, ix: NodeIx) -> f64 {
+        let footprint = self.round.footprint.filter(|_| self.round.fleet.scorer.wants_affinity());
+        let at_home = footprint.is_some_and(|spots| spots.contains_key(&Spot::Node(ix)));
+        self.tree[ix].fill + if at_home { 2.0 } else { 0.0 }
+    }
+
+    fn hosts_of(&mut self, ix: NodeIx) -> ControlFlow<()> {
+        let round = self.round;
+        let in_walk_order = self.walk.hosts == Order::Fixed || self.walk.sorts_from.is_none();
+        if in_walk_order && self.walk.hosts != Order::Shuffled {
+            return self.each_offered(ix, &mut |walker, at| walker.try_host(at));
+        }
+        let mut hosts = Vec::new();
+        let _ = self.each_offered(ix, &mut |_, at| {
+            hosts.push(at);
+            ControlFlow::Continue(())
+        });
+        if self.walk.hosts == Order::Shuffled {
+            hosts.shuffle(&mut Pcg64Mcg::seed_from_u64(round.request.seed));
+            return hosts.into_iter().try_for_each(|at| self.try_host(at));
+        }
+        let packing =
+            |at| round.fleet.scorer.packing(&Candidate::new(round, at, round.placed_on(at)));
+        let lawful = hosts.into_iter().filter(|at| (self.lawful)(*at));
+        let mut scored: Vec<(f64, usize)> = lawful.map(|at| (packing(at), at)).collect();
+        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+        scored.into_iter().try_for_each(|(_, at)| self.yield_host(at))
+    }
+
+    fn each_offered(
+        &mut self,
+        ix: NodeIx,
+        each: &mut impl FnMut(&mut Self, usize) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let (node, round) = (&self.tree[ix], self.round);
+        if !self.may_fit(ix) {
+            return ControlFlow::Continue(());
+        }
+        if let Some(offered) = &round.offered {
+            return within(offered, &node.hosts).iter().try_for_each(|at| each(self, *at));
+        }
+        if node.children.is_empty() || !self.walk.prunes {
+            return node.hosts.clone().try_for_each(|at| each(self, at));
+        }
+        node.children.iter().try_for_each(|child| self.each_offered(*child, each))
+    }
+
+    fn try_host(&mut self, at: usize) -> ControlFlow<()> {
+        if (self.lawful)(at) { self.yield_host(at) } else { ControlFlow::Continue(()) }
+    }
+
+    fn yield_host(&mut self, at: usize) -> ControlFlow<()> {
+        let counts_packing = self.walk.hosts == Order::Scored && self.walk.sorts_from.is_none();
+        let rank = Rank { at, merit: 0.0, counts_packing, found: self.found };
+        self.found += 1;
+        (self.visit)(rank.after(self.round, self.round.placed_on(at)), &self.walk)
+    }
+}
+
+fn within<'a>(sorted: &'a [usize], range: &Range<usize>) -> &'a [usize] {
+    let from = |bound: usize| sorted.partition_point(|at| *at < bound);
+    &sorted[from(range.start)..from(range.end)]
+}
