@@ -1,1 +1,3 @@
 //! Berth's sim.
+
+pub mod report;

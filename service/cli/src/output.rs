@@ -1,0 +1,37 @@
+//! Results on standard output, as a table or as JSON, and progress on standard error.
+#![allow(dead_code)]
+
+use std::io::{self, Write};
+
+use berth_sim::report::Table;
+use comfy_table::{CellAlignment, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+/// A reader that leaves early, as `head` does, is no error.
+pub fn line(text: impl std::fmt::Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout().lock(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => Ok(outcome?),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    line(serde_json::to_string_pretty(value)?)
+}
+
+pub fn table(table: &Table) -> anyhow::Result<()> {
+    let mut drawn = comfy_table::Table::new();
+    drawn.load_preset(presets::NOTHING).set_header(&table.header).add_rows(&table.rows);
+    for column in drawn.column_iter_mut().skip(1) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    line(drawn.trim_fmt())
+}
+
+/// A bar of `steps` that shows only on a terminal, and goes when it is dropped.
+pub fn progress(steps: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {elapsed} {wide_msg}");
+    let style = style.expect("the template is fixed");
+    ProgressBar::new(steps).with_style(style).with_finish(ProgressFinish::AndClear)
+}
