@@ -1,3 +1,6 @@
-//! Berth's sim.
+//! Trace replay, workload generation and studies, all driving the service's own engine.
 
+pub mod input;
+pub mod output;
 pub mod report;
+pub mod trace;

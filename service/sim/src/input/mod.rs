@@ -1,0 +1,311 @@
+//! The one place that reads users' CSV files.
+//!
+//! A file as people save it gives the same rows as a clean one, or an error that names the line
+//! and the cause. `docs/workloads.md` lists the forms and the limits.
+
+mod date;
+mod header;
+mod number;
+mod records;
+
+use std::cell::Cell;
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::str::FromStr;
+
+use berth_engine::ids::Timestamp;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+
+use self::header::Header;
+pub use self::header::{Column, Field};
+use self::number::{Expect, Notation};
+use self::records::{LONGEST_ROW, Records};
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
+const MOST_LINES: u64 = 200_000_000;
+/// The year 5138. Anything later is a count of milliseconds.
+const LATEST_TIME_S: f64 = 1e11;
+/// How databases, R, pandas and spreadsheets write an unknown value.
+const UNKNOWN: [&str; 10] = ["null", "\\N", "na", "n/a", "#n/a", "nan", "nat", "none", "-", "<na>"];
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct InputError {
+    pub file: String,
+    pub line: Option<u64>,
+    pub cause: String,
+}
+
+impl InputError {
+    pub fn new(file: impl Display, line: Option<u64>, cause: impl Display) -> Self {
+        Self { file: file.to_string(), line, cause: cause.to_string() }
+    }
+}
+
+impl Display for InputError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}, line {line}: {}", self.file, self.cause),
+            None => write!(f, "{}: {}", self.file, self.cause),
+        }
+    }
+}
+
+/// Users' text as it appears in a message: short, and with no control character.
+pub fn quoted(text: &str) -> String {
+    const SHOWN: usize = 120;
+    let start: String = text.chars().take(SHOWN).collect();
+    format!("{start:?}{}", if start.len() < text.len() { "…" } else { "" })
+}
+
+/// A named stream of text, gunzipped if need be.
+pub struct Source {
+    name: String,
+    text: Box<dyn Read>,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Self, InputError> {
+        let file = File::open(path).map_err(|e| InputError::new(path.display(), None, e))?;
+        Self::new(path.display(), file)
+    }
+
+    pub fn new(name: impl Display, bytes: impl Read + 'static) -> Result<Self, InputError> {
+        let mut bytes = BufReader::with_capacity(LONGEST_ROW, bytes);
+        let start = bytes.fill_buf().map_err(|e| InputError::new(&name, None, e))?;
+        if start.starts_with(ZIP_MAGIC) {
+            return Err(InputError::new(name, None, "is a workbook or a zip file; save it as CSV"));
+        }
+        let bytes: Box<dyn Read> = match start.starts_with(GZIP_MAGIC) {
+            true => Box::new(MultiGzDecoder::new(bytes)),
+            false => Box::new(bytes),
+        };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        Ok(Self { name: name.to_string(), text: Box::new(text) })
+    }
+
+    /// The file's first `limit` bytes. They are not read again.
+    pub fn take(&mut self, limit: usize) -> Result<Vec<u8>, InputError> {
+        let mut start = Vec::new();
+        let read = self.text.by_ref().take(limit as u64).read_to_end(&mut start);
+        read.map(|_| start).map_err(|e| InputError::new(&self.name, None, records::Fault::Io(e)))
+    }
+}
+
+type Text = BufReader<io::Chain<Cursor<Vec<u8>>, Box<dyn Read>>>;
+
+/// A cursor over a file's rows: call [`Table::next_row`], then read the row's fields.
+pub struct Table {
+    name: String,
+    header: Header,
+    records: Records<Text>,
+    notation: Notation,
+    /// Whether times are dates or seconds, once one has been read.
+    dated: Cell<Option<bool>>,
+}
+
+impl Table {
+    /// Finds the header, and each of `columns` in it.
+    pub fn new<const N: usize>(
+        mut source: Source,
+        columns: [Column; N],
+    ) -> Result<(Self, [Field; N]), InputError> {
+        let start = source.take(LONGEST_ROW)?;
+        let Source { name, text } = source;
+        let Some(header) = Header::find(&start, &columns) else {
+            let required: Vec<_> = columns.iter().filter(|c| c.required).map(|c| c.name).collect();
+            let lack = if start.trim_ascii().is_empty() { "is empty" } else { "has no header" };
+            let cause = format!("{lack}; expected CSV with the columns {}", required.join(", "));
+            return Err(InputError::new(name, None, cause));
+        };
+        let mut fields = [Field(None); N];
+        for (field, column) in fields.iter_mut().zip(&columns) {
+            *field =
+                header.field(column).map_err(|e| InputError::new(&name, Some(header.line), e))?;
+        }
+        let text = BufReader::with_capacity(LONGEST_ROW, Cursor::new(start).chain(text));
+        let mut table = Self {
+            name,
+            records: Records::new(text, header.delimiter),
+            notation: Notation::new(header.delimiter),
+            dated: Cell::new(None),
+            header,
+        };
+        while table.advance()? && table.line() < table.header.line {}
+        Ok((table, fields))
+    }
+
+    /// Every column that has a heading, for tables whose columns the user chooses.
+    pub fn headings(&self) -> impl Iterator<Item = (&str, Field)> {
+        let headings = self.header.headings.iter().enumerate();
+        headings.filter(|(_, h)| !h.is_empty()).map(|(i, h)| (h.as_str(), Field(Some(i))))
+    }
+
+    fn advance(&mut self) -> Result<bool, InputError> {
+        self.records.advance().map_err(|fault| self.error(fault))
+    }
+
+    /// Moves to the next row of data. Read to the end: some faults show only there.
+    pub fn next_row(&mut self) -> Result<bool, InputError> {
+        while self.advance()? {
+            let (width, columns) = (self.records.width(), self.header.headings.len());
+            if self.line() > MOST_LINES {
+                return Err(self.error(format!("the file has more than {MOST_LINES} lines")));
+            }
+            let comment = width == 1 && self.records.cell(0).starts_with(b"#");
+            if width == 0 || comment || self.repeats_header() {
+                continue;
+            }
+            if width > columns {
+                return Err(self.error(format!(
+                    "the row has {width} values and the header {columns}; \
+                     put quotes around a value that contains {:?}",
+                    char::from(self.header.delimiter)
+                )));
+            }
+            return Ok(true);
+        }
+        let Some((line, text)) = self.notation.doubt() else { return Ok(false) };
+        let cause = format!(
+            "{} could have decimals or thousands; save numbers with no thousands separator, \
+             and a point before decimals",
+            quoted(text)
+        );
+        Err(self.error_at(Some(*line), cause))
+    }
+
+    /// As where files were joined end to end.
+    fn repeats_header(&self) -> bool {
+        let mut headings = self.header.headings.iter().enumerate();
+        headings.all(|(index, heading)| self.records.cell(index) == heading.as_bytes())
+    }
+
+    pub fn line(&self) -> u64 {
+        self.records.line()
+    }
+
+    /// A fault of the current row.
+    pub fn error(&self, cause: impl Display) -> InputError {
+        self.error_at(Some(self.line()), cause)
+    }
+
+    pub fn error_at(&self, line: Option<u64>, cause: impl Display) -> InputError {
+        InputError::new(&self.name, line, cause)
+    }
+
+    /// A fault of one value: `cause` continues "vcpus is "two": ".
+    #[cold]
+    pub fn bad(&self, field: Field, cause: impl Display) -> InputError {
+        let heading = field.0.map_or("a column", |index| &self.header.headings[index]);
+        let value = match self.bytes(field) {
+            [] => "empty".to_owned(),
+            bytes => quoted(&String::from_utf8_lossy(bytes)),
+        };
+        self.error(format!("{} is {value}: {cause}", heading.escape_debug()))
+    }
+
+    /// Reads a field with one of the methods below, and refuses an unknown value.
+    pub fn need<T>(
+        &self,
+        field: Field,
+        read: impl FnOnce(&Self, Field) -> Result<Option<T>, InputError>,
+    ) -> Result<T, InputError> {
+        read(self, field)?.ok_or_else(|| self.bad(field, "every row needs a value there"))
+    }
+
+    #[inline]
+    fn bytes(&self, field: Field) -> &[u8] {
+        field.0.map_or(&[], |index| self.records.cell(index))
+    }
+
+    /// The field's text, unless it is empty or the column is absent.
+    pub fn text(&self, field: Field) -> Result<Option<&str>, InputError> {
+        let text = str::from_utf8(self.bytes(field))
+            .map_err(|_| self.bad(field, "not UTF-8; save the file as \"CSV UTF-8\""))?
+            .trim();
+        // A quote that follows a space is not CSV's own, so the parser has left it.
+        let unquoted = text.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
+        let text = crate::output::unguarded(unquoted.unwrap_or(text));
+        Ok(Some(text).filter(|text| !text.is_empty()))
+    }
+
+    pub fn parsed<T: FromStr<Err: Display>>(&self, field: Field) -> Result<Option<T>, InputError> {
+        self.text(field)?.map(|text| text.parse().map_err(|e| self.bad(field, e))).transpose()
+    }
+
+    /// The field's text, unless it stands for an unknown value.
+    pub fn known(&self, field: Field) -> Result<Option<&str>, InputError> {
+        let unknown = |text: &str| UNKNOWN.iter().any(|word| text.eq_ignore_ascii_case(word));
+        Ok(self.text(field)?.filter(|text| text.as_bytes()[0].is_ascii_digit() || !unknown(text)))
+    }
+
+    /// Most values are bare digits, which need none of the care that the others get.
+    #[inline]
+    fn digits(&self, field: Field) -> Option<f64> {
+        let bytes = Some(self.bytes(field)).filter(|bytes| (1..=15).contains(&bytes.len()))?;
+        let push = |n: u64, b: &u8| b.is_ascii_digit().then(|| n * 10 + u64::from(b - b'0'));
+        bytes.iter().try_fold(0, push).map(|n| n as f64)
+    }
+
+    fn any_number(&self, field: Field, expect: Expect) -> Result<Option<f64>, InputError> {
+        if let Some(number) = self.digits(field) {
+            return Ok(Some(number));
+        }
+        let Some(text) = self.known(field)? else { return Ok(None) };
+        let number = self.notation.parse(text, expect, self.line());
+        number.map(Some).ok_or_else(|| self.bad(field, "must be a number, with no unit"))
+    }
+
+    pub fn number(
+        &self,
+        field: Field,
+        range: RangeInclusive<f64>,
+    ) -> Result<Option<f64>, InputError> {
+        match self.any_number(field, Expect::Fraction)? {
+            Some(n) if !range.contains(&n) => {
+                Err(self.bad(field, format!("must be from {} to {}", range.start(), range.end())))
+            }
+            number => Ok(number),
+        }
+    }
+
+    pub fn whole(
+        &self,
+        field: Field,
+        range: RangeInclusive<u32>,
+    ) -> Result<Option<u32>, InputError> {
+        let Some(number) = self.any_number(field, Expect::Whole)? else { return Ok(None) };
+        let whole = number as u32;
+        if f64::from(whole) == number && range.contains(&whole) {
+            return Ok(Some(whole));
+        }
+        let (least, most) = range.into_inner();
+        Err(self.bad(field, format!("must be a whole number from {least} to {most}")))
+    }
+
+    /// Seconds or an ISO 8601 date, to the second below. One file uses one of the two.
+    pub fn time(&self, field: Field) -> Result<Option<Timestamp>, InputError> {
+        let (seconds, dated) = match self.digits(field) {
+            Some(seconds) => (seconds, false),
+            None => {
+                let Some(text) = self.known(field)? else { return Ok(None) };
+                let date = date::parse(text).map(|seconds| (seconds as f64, true));
+                let number = || self.notation.parse(text, Expect::MostlyWhole, self.line());
+                date.or_else(|| Some((number()?.floor(), false))).ok_or_else(|| {
+                    self.bad(field, "must be seconds, or a date like 2025-01-31T14:00:00Z")
+                })?
+            }
+        };
+        if self.dated.replace(Some(dated)) == Some(!dated) {
+            return Err(self.bad(field, "the file mixes dates and seconds; use one of them"));
+        }
+        if seconds.abs() > LATEST_TIME_S {
+            return Err(self.bad(field, "too far off; times are in seconds, not milliseconds"));
+        }
+        Ok(Some(Timestamp(seconds as i64)))
+    }
+}

@@ -1,0 +1,60 @@
+//! Writes files: whole or not at all, and with users' text safe to open in a spreadsheet.
+
+use std::borrow::Cow;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+/// What makes a spreadsheet take a cell for a formula (OWASP, "CSV Injection").
+const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+fn needs_guard(text: &str) -> bool {
+    text.trim_start_matches('\'').starts_with(FORMULA_STARTS)
+}
+
+/// Users' text as a CSV cell: an apostrophe goes before what a spreadsheet would run.
+pub fn guarded(text: &str) -> Cow<'_, str> {
+    if needs_guard(text) { format!("'{text}").into() } else { text.into() }
+}
+
+/// Undoes [`guarded`].
+pub(crate) fn unguarded(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|text| needs_guard(text)).unwrap_or(cell)
+}
+
+/// Writes `path` through `write`, gzipped if its name ends in `.gz`. A file that is already there
+/// stays as it was unless all goes well.
+pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let gzip = path.extension().is_some_and(|extension| extension == "gz");
+    replace(path, |file| {
+        if gzip {
+            let mut out = BufWriter::new(GzEncoder::new(file, Compression::fast()));
+            write(&mut out)?;
+            out.into_inner()?.try_finish()
+        } else {
+            let mut out = BufWriter::new(file);
+            write(&mut out)?;
+            out.flush()
+        }
+    })
+    .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    let old = fs::metadata(path).ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) || path.starts_with("/dev") {
+        // A pipe or a device, such as /dev/stdout, is written to and never replaced.
+        return fill(&File::options().append(true).open(path)?);
+    }
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let folder = path.parent().unwrap_or(&path);
+    let permissions = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
+    let new = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
+    fill(new.as_file())?;
+    new.persist(path)?;
+    Ok(())
+}

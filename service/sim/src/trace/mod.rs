@@ -1,0 +1,30 @@
+//! The two kinds of trace: when VMs came and went, and what they used meanwhile.
+
+mod lifecycle;
+mod usage;
+
+pub use self::lifecycle::{Lifecycle, Vm};
+pub use self::usage::{Sample, Series, SizeSince, Usage, UsageWriter};
+use crate::input::Column;
+
+pub const MOST_VCPUS: u32 = 65_536;
+/// 1 PiB. Larger figures are bytes under the wrong heading.
+pub const MOST_RAM_MIB: u32 = 1 << 30;
+/// 50 years. A longer trace has a stray time in it, and would take for ever to step through.
+pub const LONGEST_SPAN_S: i64 = 50 * 365 * 86_400;
+
+const VM: Column = Column::required("vm", &["vm_id", "uuid", "instance", "instance_id", "vm_name"]);
+const VCPUS: Column = Column::required("vcpus", &["vcpu", "cpus"]);
+const RAM_ALIASES: &[&str] = &["memory_mib", "memory_mb", "ram_mb"];
+
+/// Orders names so that `vm9` comes before `vm10`. Row order then never affects a result.
+fn name_order(name: &str) -> (usize, &str) {
+    (name.len(), name)
+}
+
+fn check_span(first: i64, last: i64) -> Result<(), String> {
+    if last - first <= LONGEST_SPAN_S {
+        return Ok(());
+    }
+    Err(format!("times run from {first} to {last} s, which is over 50 years; is one mistyped?"))
+}
