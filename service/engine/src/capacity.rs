@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::host::Host;
 use crate::ids::{Name, Timestamp};
-use crate::oversell::{Mode, Outlook};
+use crate::oversell::{Mode, Outlook, Resource};
 use crate::size::{CpuLevel, Size};
 
 /// Nova's initial CPU ratio. It limits the dynamic pool of a host that has no ratio of its own.
@@ -66,8 +66,10 @@ pub struct Load {
     pub pool_cores: u64,
     pub ram_mib: u64,
     pub huge_page_mib: u64,
-    /// What the dynamic VMs that the forecast does not cover are taken to use.
+    /// The size of the dynamic VMs that the forecast does not cover.
     unmeasured: Usage,
+    /// How many of them there are, for RAM.
+    unmeasured_vms: u32,
     pools: Pools,
     resources: SmallVec<[(Name, u64); 1]>,
 }
@@ -96,6 +98,7 @@ impl Load {
             self.huge_page_mib += ram;
         } else if unmeasured(outlook.ram.covers_until) {
             self.unmeasured.ram_mib += ram as f64;
+            self.unmeasured_vms += count;
         }
         for (class, amount) in &size.resources {
             let amount = amount * u64::from(count);
@@ -212,33 +215,83 @@ pub struct Capacity {
 impl Capacity {
     pub fn new(host: &Host, outlook: Outlook, mode: Mode) -> Self {
         let physical = Usage { cores: host.cores.into(), ram_mib: host.ram_mib.into() };
+        // The plan's limit binds at once, even if Placement's ratio cannot follow it.
+        let ratio = |placement: Option<f64>, planned: Option<f64>| {
+            let planned = planned.filter(|_| mode == Mode::Apply);
+            placement.into_iter().chain(planned).reduce(f64::min)
+        };
+        let cpu_ratio = ratio(host.cpu_ratio, outlook.cpu.limit);
+        let ram_ratio = ratio(host.ram_ratio, outlook.ram.limit);
         Self {
             physical,
             outlook,
             mode,
-            vcpu_limit: host.cpu_ratio.map(|ratio| (physical.cores * ratio) as u64),
-            ram_limit: (physical.ram_mib * host.ram_ratio.unwrap_or(1.0)) as u64,
+            vcpu_limit: cpu_ratio.map(|ratio| (physical.cores * ratio) as u64),
+            ram_limit: (physical.ram_mib * ram_ratio.unwrap_or(1.0)) as u64,
             resource_limits: host.resources.iter().map(|(c, n)| (c.clone(), *n)).collect(),
         }
     }
 
+    /// The cost of the dynamic pool's CPU, with `more` vCPUs.
+    fn dynamic_cores(&self, load: &Load, more: u64) -> f64 {
+        let new = load.unmeasured.cores + more as f64;
+        self.outlook.cpu.cost((load.dynamic_vcpus + more) as f64, new, 0)
+    }
+
+    /// The cost of the dynamic pool's RAM, with `more` MiB in `vms` more VMs.
+    fn dynamic_ram(&self, load: &Load, more: u64, vms: u32) -> f64 {
+        let sold = (load.ram_mib - load.huge_page_mib + more) as f64;
+        let new = load.unmeasured.ram_mib + more as f64;
+        self.outlook.ram.cost(sold, new, load.unmeasured_vms.saturating_add(vms))
+    }
+
     pub fn usage(&self, load: &Load) -> Usage {
-        // A pool cannot use more than it was sold, whatever it used before some of it left.
-        let dynamic_ram = (load.ram_mib - load.huge_page_mib) as f64;
-        let cores = (self.outlook.cpu.peak + load.unmeasured.cores).min(load.dynamic_vcpus as f64);
-        let ram = (self.outlook.ram.peak + load.unmeasured.ram_mib).min(dynamic_ram);
-        Usage { cores: load.pool_cores as f64 + cores, ram_mib: load.huge_page_mib as f64 + ram }
+        Usage {
+            cores: load.pool_cores as f64 + self.dynamic_cores(load, 0),
+            ram_mib: load.huge_page_mib as f64 + self.dynamic_ram(load, 0, 0),
+        }
     }
 
     /// The usage with `count` more VMs of `size`.
     pub fn usage_with(&self, load: &Load, size: &Size, count: u32) -> Usage {
         let cores = match size.cpu_level {
-            Some(_) => load.pool_cores_with(size, count) - load.pool_cores,
-            None => size.vcpus.times(count),
+            Some(_) => load.pool_cores_with(size, count) as f64 + self.dynamic_cores(load, 0),
+            None => load.pool_cores as f64 + self.dynamic_cores(load, size.vcpus.times(count)),
         };
-        let mut usage = self.usage(load);
-        usage += Usage { cores: cores as f64, ram_mib: size.ram_mib.times(count) as f64 };
-        usage
+        let ram = size.ram_mib.times(count);
+        let ram_mib = if size.huge_pages {
+            (load.huge_page_mib + ram) as f64 + self.dynamic_ram(load, 0, 0)
+        } else {
+            load.huge_page_mib as f64 + self.dynamic_ram(load, ram, count)
+        };
+        Usage { cores, ram_mib }
+    }
+
+    /// An upper bound on the further vCPUs or MiB that the forecast leaves room for. With
+    /// `loosest`, VMs with levels up to that count too.
+    pub(crate) fn most_to_sell(
+        &self,
+        load: &Load,
+        resource: Resource,
+        loosest: Option<CpuLevel>,
+    ) -> f64 {
+        let forecast = resource.pick(&self.outlook.cpu, &self.outlook.ram);
+        let physical = resource.of(self.physical);
+        let free = (physical - resource.of(self.usage(load))).max(0.0);
+        let guaranteed = resource.pick(load.pool_cores, load.huge_page_mib) as f64;
+        let sold = resource.pick(load.dynamic_vcpus, load.ram_mib - load.huge_page_mib) as f64;
+        let by_floor = (physical - guaranteed) * forecast.floor - sold;
+        let by_forecast = (physical - guaranteed - forecast.peak) / forecast.newcomer_share
+            - resource.of(load.unmeasured);
+        let dynamic = by_floor.max(by_forecast).max(free);
+        let Some(loosest) = loosest else { return (dynamic + TOLERANCE).floor() };
+        // Oversold pools may also have vCPUs to spare on the cores that they hold.
+        let shared = || load.pools.iter().filter(|pool| pool.level != CpuLevel::DEDICATED);
+        let pools: Pools = shared().copied().collect();
+        let level = f64::from(shared().map(|pool| pool.level).fold(loosest, CpuLevel::max));
+        let pooled: u64 = shared().map(|pool| pool.vcpus).sum();
+        let spare = cores_for(&pools) as f64 * level - pooled as f64;
+        (dynamic.max(free * level) + spare + TOLERANCE).floor()
     }
 
     /// What Placement would find missing for `count` more VMs of `size`.

@@ -10,6 +10,7 @@ use crate::hold::{Hold, Operation, Slot};
 use crate::host::{BuildFailures, Host};
 use crate::ids::{DecisionId, InstanceId, Timestamp};
 use crate::isolation::tenancy::Tenancy;
+use crate::oversell::Outlook;
 use crate::size::Size;
 
 #[derive(Clone, Debug)]
@@ -94,12 +95,18 @@ impl HostState {
         self.capacity.room(&self.settled)
     }
 
+    /// The VMs that are here, as `outlook` would price them.
+    pub(crate) fn load_under(&self, outlook: &Outlook) -> Load {
+        let mut load = Load::default();
+        for Resident { size, since, .. } in &self.residents {
+            load.add(size, 1, Some(*since), outlook);
+        }
+        load
+    }
+
     /// Sums the loads afresh, so that they cannot drift.
     pub(super) fn recount(&mut self) {
-        self.settled = Load::default();
-        for Resident { size, since, .. } in &self.residents {
-            self.settled.add(size, 1, Some(*since), &self.capacity.outlook);
-        }
+        self.settled = self.load_under(&self.capacity.outlook);
         self.held = (!self.holds.is_empty()).then(|| Box::new(self.loads_without(None)));
     }
 

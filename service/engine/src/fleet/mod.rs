@@ -161,7 +161,7 @@ impl Fleet {
         if let (Some(host), Some((_, state))) = (self.hosts.get(&id), self.index.edit(id)) {
             let outlook = self.outlooks.get(&id).copied().unwrap_or_default();
             state.host = host.clone();
-            state.capacity = Capacity::new(host, outlook, self.policy.ratios.mode);
+            state.capacity = Capacity::new(host, outlook, self.policy.ratios.mode_of(host));
             state.failures = self.failures.get(&id).copied();
         }
     }

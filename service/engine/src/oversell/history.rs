@@ -1,0 +1,151 @@
+//! All that is remembered of one host's samples.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::quiescence::{Quiescence, WINDOW_S, WINDOWS_OF_HISTORY, lstm_test};
+use super::track::Track;
+use super::{DAY, Experience, HOUR, HostSample, RatioPolicy, Resource, Signal, Status};
+use crate::fleet::HostState;
+use crate::host::Host;
+use crate::ids::{InstanceId, Timestamp};
+
+/// How far ahead of Berth's clock a host's may be.
+const CLOCK_SKEW_S: i64 = 60;
+
+/// Why a sample was left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Ignored {
+    #[error("it is no later than a sample that was already taken")]
+    Late,
+    #[error("it is dated in the future")]
+    Future,
+}
+
+/// The latest overload signal.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Distress {
+    pub signal: Signal,
+    pub value: f64,
+    #[schema(value_type = i64)]
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Series {
+    pub latest: Option<Timestamp>,
+    pub quiescence: Quiescence,
+    pub distress: Option<Distress>,
+    pub pool: Track,
+    pub vms: Vec<(InstanceId, f32)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    latest: Option<Timestamp>,
+    cpu: Series,
+    ram: Series,
+}
+
+impl History {
+    /// Takes in the host's next sample. Values that are NaN or negative count as missing. A late
+    /// sample changes nothing, except that its overload signals are heeded.
+    pub fn observe(
+        &mut self,
+        policy: &RatioPolicy,
+        host: &HostState,
+        sample: &HostSample,
+        experience: &mut Experience,
+        now: Timestamp,
+    ) -> Result<(), Ignored> {
+        let at = sample.at;
+        if at.0 > now.0 + CLOCK_SKEW_S {
+            return Err(Ignored::Future);
+        }
+        let late = at.0 < 0 || self.latest.is_some_and(|latest| at <= latest);
+        for resource in Resource::BOTH {
+            let series = resource.pick(&mut self.cpu, &mut self.ram);
+            if let Some((signal, value)) = sample.signals.above(&policy.retreat_above, resource)
+                && series.distress.is_none_or(|known| known.at < at)
+            {
+                series.distress = Some(Distress { signal, value, at });
+            }
+            let physical = resource.physical(&host.host);
+            let Some(used) = sample.used(resource).filter(|_| !late && physical > 0.0) else {
+                continue;
+            };
+            let used = (used - guaranteed_use(host, sample, resource)).max(0.0);
+            let seconds = series.latest.map_or(0, |latest| at.seconds_since(latest)).min(WINDOW_S);
+            series.latest = Some(at);
+            series.quiescence.push(at, used / physical, lstm_test);
+            series.pool.add(used as f32, seconds as f32);
+            let known = std::mem::take(&mut series.vms);
+            series.vms.extend(sample.vms.iter().filter(|vm| vm.used(resource).is_some()).map(
+                |vm| {
+                    let before = known.iter().find(|(id, _)| *id == vm.instance);
+                    (vm.instance, before.map_or(0.0, |(_, before)| before + seconds as f32))
+                },
+            ));
+            if resource == Resource::Cpu && resource.allocated(host.settled()) > physical {
+                experience.oversold_s += seconds as f64;
+                experience.overloaded_s += if used >= physical { seconds as f64 } else { 0.0 };
+            }
+        }
+        if late {
+            return Err(Ignored::Late);
+        }
+        self.latest = Some(at);
+        Ok(())
+    }
+
+    /// The time of the last sample taken. Only later ones are of use.
+    pub fn latest(&self) -> Option<Timestamp> {
+        self.latest
+    }
+
+    pub(super) fn series(&self, resource: Resource) -> &Series {
+        resource.pick(&self.cpu, &self.ram)
+    }
+
+    pub(super) fn latest_of(&self, resource: Resource) -> Option<Timestamp> {
+        self.series(resource).latest
+    }
+
+    pub(super) fn quiescence(&self, resource: Resource) -> &Quiescence {
+        &self.series(resource).quiescence
+    }
+
+    /// A signal holds CPU back for an hour, and RAM for a day.
+    pub(super) fn distress(&self, resource: Resource, now: Timestamp) -> Option<Distress> {
+        self.series(resource).distress.filter(|seen| seen.at.0 > now.0 - resource.pick(HOUR, DAY))
+    }
+
+    pub(super) fn status(
+        &self,
+        policy: &RatioPolicy,
+        host: &Host,
+        resource: Resource,
+        now: Timestamp,
+    ) -> Status {
+        let series = self.series(resource);
+        let enough = (WINDOW_S * WINDOWS_OF_HISTORY as i64) as f32;
+        match series.latest {
+            _ if resource.physical(host) == 0.0 => Status::NeverOversold,
+            _ if self.distress(resource, now).is_some() => Status::Retreating,
+            None => Status::NoSamples,
+            Some(at) if now.seconds_since(at) > policy.stale_after_s.into() => Status::Stale,
+            Some(_) if series.pool.seconds < enough => Status::Learning,
+            Some(_) => Status::Measured,
+        }
+    }
+}
+
+/// What the VMs outside the dynamic pool are known to use. The account charges them apart.
+fn guaranteed_use(host: &HostState, sample: &HostSample, resource: Resource) -> f64 {
+    let guaranteed = host.residents().iter().filter(|vm| resource.dynamic(&vm.size) == 0.0);
+    let used = guaranteed.filter_map(|vm| match resource {
+        Resource::Cpu => sample.vms.iter().find(|own| own.instance == vm.instance)?.used(resource),
+        Resource::Ram => (vm.since <= sample.at).then_some(vm.size.ram_mib.into()),
+    });
+    used.sum()
+}
