@@ -1,0 +1,127 @@
+"""Asks Berth's replicas for a decision, failing over between them inside one deadline."""
+
+import functools
+import json
+import queue
+import re
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from oslo_log import log as logging
+
+from nova_berth.conf import CONF
+
+LOG = logging.getLogger(__name__)
+
+# The share of an attempt's time that Berth may spend waiting for holds to clear.
+WAIT_SHARE = 0.8
+RETRY_PAUSE_S = 0.25
+# Statuses that fault the request itself, so that every replica would say the same.
+INVALID_REQUEST = (400, 413, 422)
+
+
+class OutageError(Exception):
+    """No replica gave a decision."""
+
+
+class InvalidRequestError(Exception):
+    """Berth is up, and will not decide on this request."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    id: str
+    hosts: list[str]
+    rejected: dict[str, int]
+
+
+class Client:
+    """Safe to share between threads, native or green."""
+
+    def __init__(self, ca_file: str | None) -> None:
+        self._pool = urllib3.PoolManager(maxsize=64, retries=False, ca_certs=ca_file)
+        self._live: str | None = None
+
+    def decide(self, question: dict[str, Any], deadline_s: float, *, retry: bool) -> Decision:
+        """Ask each replica in turn. `retry` goes round again for half the deadline, to outlast a restart."""
+        end = time.monotonic() + deadline_s
+        token = _token()
+        failures: dict[str, str] = {}
+        while True:
+            urls = sorted(CONF.berth.urls, key=lambda url: url != self._live)
+            for url in urls:
+                left = end - time.monotonic()
+                if left <= 0:
+                    break
+                # A replica that hangs must leave time for the others.
+                budget_s = left if url == urls[-1] else left / 2
+                try:
+                    decision = self._attempt(url, token, question, budget_s)
+                except OutageError as error:
+                    failures[url] = str(error)
+                    continue
+                if failures:
+                    LOG.warning("Berth answered at %s after these failures: %s", url, failures)
+                self._live = url
+                return decision
+            if not retry or end - time.monotonic() - RETRY_PAUSE_S < deadline_s / 2:
+                raise OutageError(failures or "[berth] urls is empty")
+            time.sleep(RETRY_PAUSE_S)
+
+    def _attempt(self, url: str, token: str, question: dict[str, Any], budget_s: float) -> Decision:
+        # Socket timeouts bound neither a name lookup nor a reply that trickles in, so a thread calls.
+        outcomes: queue.Queue[Decision | Exception] = queue.Queue()
+
+        def call() -> None:
+            try:
+                outcomes.put(self._post(url, token, question, budget_s))
+            except Exception as error:
+                outcomes.put(error)
+
+        threading.Thread(target=call, name="berth-call", daemon=True).start()
+        try:
+            outcome = outcomes.get(timeout=budget_s)
+        except queue.Empty:
+            raise OutageError(f"no answer in {budget_s:.1f} s") from None
+        if isinstance(outcome, Decision):
+            return outcome
+        if isinstance(outcome, InvalidRequestError | OutageError):
+            raise outcome
+        raise OutageError(f"{type(outcome).__name__}: {outcome}")
+
+    def _post(self, url: str, token: str, question: dict[str, Any], budget_s: float) -> Decision:
+        response = self._pool.request(
+            "POST",
+            f"{url.rstrip('/')}/v1/decisions",
+            body=json.dumps({**question, "wait_ms": int(budget_s * WAIT_SHARE * 1000)}).encode(),
+            headers={"Content-Type": "application/json", "X-Auth-Token": token},
+            timeout=budget_s,
+        )
+        if response.status != 200:
+            error = InvalidRequestError if response.status in INVALID_REQUEST else OutageError
+            raise error(f"HTTP {response.status}: {response.data[:500]!r}")
+        answer = json.loads(response.data)
+        return Decision(answer["id"], [host["uuid"] for host in answer["hosts"]], answer["rejected"])
+
+
+@functools.lru_cache(maxsize=1)
+def shared(ca_file: str | None) -> Client:
+    """The process's client. It is made at first use, because Nova builds its filters before workers fork."""
+    return Client(ca_file)
+
+
+def _token() -> str:
+    token: str = CONF.berth.token or ""
+    if not token and CONF.berth.token_file:
+        try:
+            token = Path(CONF.berth.token_file).read_text(encoding="utf-8-sig", errors="replace").strip()
+        except OSError as error:
+            raise OutageError(f"cannot read [berth] token_file: {error}") from error
+    # Checked here because the HTTP library's own complaint would quote the secret.
+    if not re.fullmatch(r"[!-~]+", token):
+        raise OutageError("[berth] token or token_file must hold one token, in ASCII and on one line")
+    return token
