@@ -1,0 +1,71 @@
+# Each target installs what it lacks, and says so. docs/testing.md describes them.
+
+BIN := .cache/venv/bin
+VENV := .cache/venv/.complete
+PYTEST := $(BIN)/pytest
+
+BUILD_PACKAGES := ca-certificates gcc libc6-dev postgresql
+TEST_PACKAGES := $(BUILD_PACKAGES) python3-venv shellcheck util-linux \
+	prometheus prometheus-node-exporter mariadb-server-core mariadb-client-core rabbitmq-server
+
+.PHONY: test test-quick test-full demo prepare packages build lint test-rust test-shim test-cloud \
+	cloud-up cloud-down lock
+
+# The suites run one after another even under -j: each would starve the others' servers of CPU.
+test: test-quick
+	$(PYTEST) tests -m 'not slow'
+
+test-full: test-quick
+	$(PYTEST) tests
+
+test-quick: prepare
+	@$(MAKE) --no-print-directory -j1 lint test-rust test-shim
+
+demo:
+	@scripts/packages.sh $(BUILD_PACKAGES)
+	cargo build --locked --workspace
+	target/debug/berth demo
+
+# Python's packages download while Rust compiles.
+prepare: packages
+	@$(MAKE) --no-print-directory -j2 $(VENV) build
+
+packages:
+	@scripts/packages.sh $(TEST_PACKAGES)
+
+build:
+	cargo build --locked --workspace --all-targets
+
+$(VENV): tests/requirements.lock shim/pyproject.toml
+	@scripts/python-env.sh
+	@touch $@
+
+lint: $(VENV)
+	@cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 || \
+		{ echo "Installing rustfmt and clippy with rustup"; rustup component add rustfmt clippy; }
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	shellcheck .ci/run $(wildcard scripts/*.sh devstack/*.sh)
+
+test-rust:
+	cargo test --locked --workspace
+
+test-shim: $(VENV)
+	OS_NOVA_DISABLE_EVENTLET_PATCHING=true $(PYTEST) shim/tests
+	OS_NOVA_DISABLE_EVENTLET_PATCHING=false $(PYTEST) shim/tests
+
+test-cloud: prepare
+	$(PYTEST) tests -m 'not slow'
+
+cloud-up: packages $(VENV)
+	cd tests && ../$(BIN)/python -m harness up
+
+cloud-down: $(VENV)
+	cd tests && ../$(BIN)/python -m harness down
+
+lock: $(VENV)
+	.cache/uv/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		tests/requirements.in --output-file tests/requirements.lock
