@@ -1,0 +1,98 @@
+"""Berth's API, in the words that the tests use."""
+
+from keystoneauth1 import exceptions, session
+
+from harness.api import ApiError, Endpoint
+from harness.waiting import wait_for
+
+
+def alone(level="host"):
+    return {"kind": "alone", "level": level}
+
+
+def friends(*projects, level="host", **others):
+    return {"kind": "friends", "level": level, "projects": [project.id for project in projects], **others}
+
+
+def enemies(*projects, level="host", **others):
+    return {"kind": "enemies", "level": level, "projects": [project.id for project in projects], **others}
+
+
+class Berth(Endpoint):
+    """One address of Berth."""
+
+    def __init__(self, url, token):
+        super().__init__(session.Session(timeout=120), url, {"X-Auth-Token": token})
+        self.token = token
+
+    def readiness(self):
+        """The body of /readyz, or {} from a replica that does not answer."""
+        try:
+            body = self.get("/readyz")
+        except ApiError as error:
+            if error.status != 503:
+                raise
+            body = error.response.json()
+            assert not body["ready"], f"503 with {body}"
+            return body
+        except exceptions.ConnectionError:
+            return {}
+        assert body["ready"], f"200 with {body}"
+        return body
+
+    def wait_ready(self):
+        wait_for(f"{self.url} to be ready", lambda: self.readiness().get("ready"), every_s=0.1)
+
+    def metric(self, name):
+        """The sum of a metric over its labels."""
+        lines = self.request("GET", "/metrics").text.splitlines()
+        values = [float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{"))]
+        assert values, f"/metrics has no {name}"
+        return sum(values)
+
+    def set_rules(self, project, *rules):
+        return self.put(f"/v1/projects/{project.id}/isolation", {"rules": rules})
+
+    def rules(self, project):
+        return self.get(f"/v1/projects/{project.id}/isolation")["rules"]
+
+    def holds(self):
+        return self.get("/v1/holds")["holds"]
+
+    def violations(self):
+        return self.get("/v1/violations")["violations"]
+
+    def decisions(self, server):
+        """Newest first."""
+        return self.get("/v1/decisions", instance=server.id)["decisions"]
+
+    def residents(self, host):
+        return {resident["uuid"] for resident in self.get(f"/v1/hosts/{host.uuid}")["residents"]}
+
+    def hosts_of(self, server, hosts):
+        return {host for host in hosts if server.id in self.residents(host)}
+
+    def wait_for_no_holds(self):
+        def none():
+            assert not self.holds()
+            return True
+
+        wait_for("every hold to end", none)
+
+    def catch_up(self, cloud):
+        """Wait until Berth holds nothing, and knows the racks, zones and servers that the test has made."""
+        self.wait_for_no_holds()
+        placed = {(server.id, server.host) for server in cloud.servers if server.status == "ACTIVE"}
+
+        def caught_up():
+            seen = {host["name"]: host for host in self.get("/v1/hosts")["hosts"]}
+            for name, levels in cloud.labels.items():
+                for level, domains in levels.items():
+                    assert set(seen[name]["domains"].get(level, ())) == domains, seen[name]
+            residents = {(uuid, host) for host in cloud.hosts for uuid in self.residents(host)}
+            assert placed <= residents, f"Berth lacks {placed - residents}"
+            gone = {uuid for uuid, _ in residents} & cloud.deleted
+            assert not gone, f"Berth still has {gone}"
+            return True
+
+        wait_for("Berth to catch up with Nova", caught_up)

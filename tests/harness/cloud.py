@@ -1,0 +1,334 @@
+"""What a test does to a cloud, through its public APIs only, so that a DevStack serves as well as the lab."""
+
+import contextlib
+import functools
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from keystoneauth1.identity import v3
+
+from harness.api import Api, ApiError
+from harness.waiting import wait_for
+
+HOST = "OS-EXT-SRV-ATTR:host"
+TASK = "OS-EXT-STS:task_state"
+
+
+def together(calls, threads=20):
+    """Run the calls at the same time, and return their results in order."""
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda call: call(), calls))
+
+
+@dataclass(frozen=True, order=True)
+class Host:
+    name: str
+    uuid: str = field(repr=False)
+    service: str = field(repr=False)
+
+
+class Server:
+    """`status`, `host` and `body` are as of the last `refresh` or `wait`."""
+
+    def __init__(self, cloud, project, uuid, request):
+        self.id, self.project, self.request = uuid, project, request
+        self.body = {}
+        self._cloud = cloud
+
+    def __repr__(self):
+        fault = self.body.get("fault", {}).get("message", "")
+        return (
+            f"<{self.id} of {self.project.name}: {self.status}/{self.body.get(TASK)} on {self.host} {fault}>"
+        )
+
+    @property
+    def status(self):
+        return self.body.get("status")
+
+    @property
+    def host(self):
+        return next((host for host in self._cloud.hosts if host.name == self.body.get(HOST)), None)
+
+    def refresh(self):
+        self.body = self._cloud.admin.nova.get(f"/servers/{self.id}")["server"]
+        return self
+
+    def is_at_rest(self):
+        return self.status not in (None, "BUILD") and not self.body.get(TASK)
+
+    def wait(self, status="ACTIVE"):
+        """Wait until Nova has finished with the server, and check how it ended."""
+        wait_for(f"server {self.id} to come to rest", lambda: self.refresh().is_at_rest(), every_s=0.25)
+        assert status in (None, self.status), self
+        return self
+
+    def act(self, action, arguments=None):
+        """Start a server action as the administrator. `request` becomes its request id."""
+        response = self._cloud.admin.nova.request("POST", f"/servers/{self.id}/action", {action: arguments})
+        self.request = response.headers["x-openstack-request-id"]
+        return self
+
+    def migrations(self):
+        """Newest first."""
+        found = self._cloud.admin.nova.get("/os-migrations", instance_uuid=self.id)["migrations"]
+        return sorted(found, key=lambda migration: -migration["id"])
+
+    def delete(self):
+        """Delete for good, even where the cloud would soft-delete."""
+        self._cloud.delete([self])
+
+
+class Project:
+    def __init__(self, cloud, record):
+        self.id, self.name = record["id"], record["name"]
+        self._cloud = cloud
+        self._logins = {}
+
+    def __repr__(self):
+        return f"<project {self.name}>"
+
+    def api(self, role="member"):
+        if role not in self._logins:
+            self._logins[role] = self._cloud.log_in(self, role)
+        return self._logins[role]
+
+    def server_group(self, policy, **rules):
+        body = {"name": policy, "policy": policy, **({"rules": rules} if rules else {})}
+        group = self.api().nova.post("/os-server-groups", {"server_group": body})["server_group"]["id"]
+        self._cloud.after_test(self._cloud.admin.nova.delete, f"/os-server-groups/{group}")
+        return group
+
+    def start_boot(self, flavor=None, *, count=1, hints=None, on=None, forced_onto=None):
+        """Ask for `count` servers in one request, and return them without waiting.
+
+        `on` names a host that the filters still judge. `forced_onto` names one and skips them.
+        """
+        cloud = self._cloud
+        server = {
+            "name": "vm",
+            "flavorRef": flavor or cloud.flavor(),
+            "imageRef": cloud.image(),
+            "networks": "none",
+        }
+        if on:
+            server["host"] = on.name
+        if forced_onto:
+            server["availability_zone"] = f":{forced_onto.name}"
+        if count > 1:
+            server |= {"min_count": count, "max_count": count, "return_reservation_id": True}
+        nova = self.api("admin" if on or forced_onto else "member").nova
+        response = nova.request("POST", "/servers", {"server": server, "os:scheduler_hints": hints or {}})
+        reply = response.json()
+        made = nova.get("/servers", **reply)["servers"] if count > 1 else [reply["server"]]
+        servers = [
+            Server(cloud, self, each["id"], response.headers["x-openstack-request-id"]) for each in made
+        ]
+        cloud.servers += servers
+        assert len(servers) == count
+        return servers
+
+    def boot(self, flavor=None, *, expect="ACTIVE", **options):
+        """Boot one server, and check how it ended."""
+        (server,) = self.start_boot(flavor, **options)
+        return server.wait(expect)
+
+
+class Cloud:
+    """One for a whole run. `reset` undoes what a test made, and `close` the rest."""
+
+    def __init__(self, admin):
+        self.admin = admin
+        self.servers = []
+        self.deleted = set()
+        self.labels = {}
+        self._name = f"berth-test-{secrets.token_hex(3)}"
+        self._test, self._run = contextlib.ExitStack(), contextlib.ExitStack()
+        self._flavors, self._images = {}, {}
+        self._roles = {role["name"]: role["id"] for role in admin.keystone.get("/roles")["roles"]}
+        self._password = secrets.token_hex(12)
+        self._users = {role: self._make_user(role) for role in ("member", "admin")}
+        hypervisors = admin.nova.get("/os-hypervisors/detail")["hypervisors"]
+        self.hosts = sorted(Host(h["service"]["host"], h["id"], h["service"]["id"]) for h in hypervisors)
+        self._enabled = {h["service"]["host"] for h in hypervisors if h["status"] == "enabled"}
+        self._run.callback(self.use, [host for host in self.hosts if host.name in self._enabled])
+
+    def after_test(self, undo, *arguments):
+        """Call `undo` in `reset`, once the servers are gone."""
+        self._test.callback(_unless_gone, undo, *arguments)
+
+    def reset(self):
+        self.delete(list(self.servers))
+        self.labels = {}
+        self._test.close()
+
+    def close(self):
+        self._run.close()
+
+    # Hosts
+
+    def use(self, hosts):
+        """Enable these hosts, or the first so many, and disable the others."""
+        if isinstance(hosts, int):
+            assert hosts <= len(self.hosts), f"this test needs {hosts} compute hosts"
+            hosts = self.hosts[:hosts]
+        wanted = {host.name for host in hosts}
+        for host in self.hosts:
+            if host.name in wanted ^ self._enabled:
+                status = "enabled" if host.name in wanted else "disabled"
+                self.admin.nova.put(f"/os-services/{host.service}", {"status": status})
+        self._enabled = wanted
+        return list(hosts)
+
+    def label(self, level, **domains):
+        """Put hosts in racks or zones with aggregates, as in `label("rack", r1=[a, b], r2=[c])`."""
+        nova = self.admin.nova
+        for domain, hosts in domains.items():
+            made = nova.post("/os-aggregates", {"aggregate": {"name": f"{self._name}-{level}-{domain}"}})
+            path = f"/os-aggregates/{made['aggregate']['id']}"
+            self.after_test(nova.delete, path)
+            key = "availability_zone" if level == "zone" else f"berth:{level}"
+            nova.post(f"{path}/action", {"set_metadata": {"metadata": {key: domain}}})
+            for host in hosts:
+                nova.post(f"{path}/action", {"add_host": {"host": host.name}})
+                self.after_test(nova.post, f"{path}/action", {"remove_host": {"host": host.name}})
+                self.labels.setdefault(host.name, {}).setdefault(level, set()).add(domain)
+
+    def force_down(self, host):
+        path = f"/os-services/{host.service}"
+        self.admin.nova.put(path, {"forced_down": True})
+        self.after_test(self.admin.nova.put, path, {"forced_down": False})
+
+    def inventories(self, host):
+        return self.admin.placement.get(f"/resource_providers/{host.uuid}/inventories")["inventories"]
+
+    def usages(self, host):
+        return self.admin.placement.get(f"/resource_providers/{host.uuid}/usages")["usages"]
+
+    # Things to boot
+
+    @functools.cached_property
+    def _host_size(self):
+        return {
+            name: each["total"] - each["reserved"] for name, each in self.inventories(self.hosts[0]).items()
+        }
+
+    def flavor(self, vcpus=1, ram_gib=1, disk_gb=1, *, level=None, specs=None):
+        """A flavor that takes this much of a host with 8 cores, 32 GiB and 1,000 GB. Big hosts scale it."""
+        specs = {**(specs or {}), **({"berth:cpu_level": str(level)} if level else {})}
+        key = (vcpus, ram_gib, disk_gb, *sorted(specs.items()))
+        if key not in self._flavors:
+            size, nova = self._host_size, self.admin.nova
+            flavor = nova.create(
+                "flavor",
+                name=f"{self._name}-{len(self._flavors)}",
+                vcpus=vcpus * max(size["VCPU"] // 8, 1),
+                ram=ram_gib * max(size["MEMORY_MB"] // 32, 1024),
+                disk=disk_gb * max(size["DISK_GB"] // 1000, 1),
+            )["id"]
+            self._run.callback(nova.delete, f"/flavors/{flavor}")
+            if specs:
+                nova.post(f"/flavors/{flavor}/os-extra_specs", {"extra_specs": specs})
+            self._flavors[key] = flavor
+        return self._flavors[key]
+
+    def image(self, name="default"):
+        if name not in self._images:
+            glance = self.admin.glance
+            fields = {"disk_format": "raw", "container_format": "bare", "visibility": "public"}
+            image = glance.post("/images", {"name": f"{self._name}-{name}", **fields})["id"]
+            self._run.callback(glance.delete, f"/images/{image}")
+            binary = {"Content-Type": "application/octet-stream"}
+            glance.request("PUT", f"/images/{image}/file", data=bytes(4096), headers=binary)
+            self._images[name] = image
+        return self._images[name]
+
+    # Tenants
+
+    def domain(self, name):
+        keystone = self.admin.keystone
+        domain = keystone.create("domain", name=f"{name}-{secrets.token_hex(3)}")["id"]
+        self.after_test(keystone.delete, f"/domains/{domain}")
+        self.after_test(keystone.patch, f"/domains/{domain}", {"domain": {"enabled": False}})
+        return domain
+
+    def project(self, name, *, domain="default", parent=None):
+        """A new project, so that no rule outlives its test."""
+        place = {"parent_id": parent.id} if parent else {"domain_id": domain}
+        record = self.admin.keystone.create("project", name=f"{name}-{secrets.token_hex(3)}", **place)
+        self.after_test(self.admin.keystone.delete, f"/projects/{record['id']}")
+        return Project(self, record)
+
+    def projects(self, *names):
+        return [self.project(name) for name in names]
+
+    def log_in(self, project, role):
+        keystone, user = self.admin.keystone, self._users[role]
+        keystone.put(f"/projects/{project.id}/users/{user}/roles/{self._roles[role]}")
+        auth = v3.Password(keystone.url, user_id=user, password=self._password, project_id=project.id)
+        return Api(auth, self.admin.session.verify)
+
+    def _make_user(self, role):
+        keystone = self.admin.keystone
+        user = keystone.create(
+            "user", name=f"{self._name}-{role}", password=self._password, domain_id="default"
+        )
+        self._run.callback(keystone.delete, f"/users/{user['id']}")
+        return user["id"]
+
+    # Servers
+
+    def list_servers(self, **filters):
+        """Nova's own list of every project's servers."""
+        return self.admin.nova.get("/servers/detail", all_tenants=1, **filters)["servers"]
+
+    def start_together(self, boots):
+        """Send the boots at the same time. Each is a project, or (project, options of `start_boot`)."""
+        boots = [boot if isinstance(boot, tuple) else (boot, {}) for boot in boots]
+        # Shared things are made first, so that the requests really do overlap.
+        self.image(), self.flavor()
+        for project, _ in boots:
+            project.api().session.get_token()
+        started = together([functools.partial(project.start_boot, **options) for project, options in boots])
+        return [server for servers in started for server in servers]
+
+    def wait(self, servers, status="ACTIVE"):
+        """`Server.wait` for many, at far less cost to Nova than asking after each."""
+        by_id = {server.id: server for server in servers}
+
+        def at_rest():
+            if by_id.keys() & self._ids(status="BUILD"):
+                return False
+            for body in self.list_servers():
+                if body["id"] in by_id:
+                    by_id[body["id"]].body = body
+            return all(server.is_at_rest() for server in servers)
+
+        wait_for("the servers to come to rest", at_rest, limit_s=900, every_s=0.3 + len(servers) / 40)
+        assert not [server for server in servers if status not in (None, server.status)], servers
+        return servers
+
+    def delete(self, servers):
+        together(
+            [functools.partial(_unless_gone, server.act, "forceDelete") for server in servers], threads=4
+        )
+        ids = {server.id for server in servers}
+        if ids:
+            wait_for(
+                "the servers to go", lambda: not ids & self._ids(), limit_s=900, every_s=0.2 + len(ids) / 40
+            )
+        self.servers = [server for server in self.servers if server.id not in ids]
+        self.deleted |= ids
+
+    def _ids(self, **filters):
+        return {
+            server["id"] for server in self.admin.nova.get("/servers", all_tenants=1, **filters)["servers"]
+        }
+
+
+def _unless_gone(call, *arguments):
+    try:
+        call(*arguments)
+    except ApiError as error:
+        if error.status != 404:
+            raise

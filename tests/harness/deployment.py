@@ -1,0 +1,108 @@
+"""Two Berth replicas on one Postgres, following a lab through proxies."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from harness.berth import Berth
+from harness.lab import PROXIED, REPLICAS, ROOT
+from harness.postgres import Postgres
+from harness.processes import Processes, listens
+from harness.proxy import Proxy
+from harness.waiting import wait_for
+
+BERTH_BIN = Path(os.environ.get("BERTH_BIN", ROOT / "target/debug/berth")).absolute()
+CONFIG = {"cloud": {"sync_interval_s": 1}}
+
+
+class Replica:
+    """`api` calls this replica alone."""
+
+    def __init__(self, deployment, name):
+        self.name = name
+        self.api = None
+        self._deployment, self._processes, self._lab = deployment, deployment.processes, deployment.lab
+
+    @property
+    def process(self):
+        return self._processes.find(self.name)
+
+    def start(self, *, ready=True):
+        deployment, port = self._deployment, self._lab.ports[self.name]
+        state = deployment.state / self.name
+        options = ("--listen", f"127.0.0.1:{port}", "--state-dir", state, "--config", deployment.config_file)
+        self._processes.start(self.name, BERTH_BIN, "serve", *options, env=deployment.env)
+        self._processes.wait_until(self.name, lambda: listens(port) and (state / "admin.token").exists())
+        self.api = Berth(self._lab.url(self.name), (state / "admin.token").read_text().strip())
+        if ready:
+            self.api.wait_ready()
+
+    def kill(self):
+        self._processes.kill(self.name)
+
+    def log(self):
+        return self._processes.log(self.name)
+
+
+class Deployment:
+    """`postgres` and the proxies `nova` and `placement` last for a run. `start` makes a new Berth on them."""
+
+    def __init__(self, lab):
+        assert BERTH_BIN.exists(), f"there is no {BERTH_BIN}: run `cargo build --workspace`, or set BERTH_BIN"
+        self.lab = lab
+        with contextlib.ExitStack() as stack:
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=lab.home)))
+            self.state, self.config_file = home / "state", home / "berth.toml"
+            self.processes = Processes(home, lab.logs)
+            stack.callback(self.processes.kill_all)
+            self.nova, self.placement = (
+                stack.enter_context(contextlib.closing(Proxy(lab.ports[f"{name}-proxy"], lab.ports[name])))
+                for name in PROXIED
+            )
+            self.postgres = Postgres(self.processes, lab.ports, lab.password)
+            stack.callback(self.postgres.destroy)
+            self.postgres.create()
+            self.close = stack.pop_all().close
+        self.replicas = [Replica(self, name) for name in REPLICAS]
+
+    def start(self, *, login=None, ready=True, **config):
+        """Replace any running Berth by one with an empty database, and return its first replica's API.
+
+        `config` is sections of Berth's configuration, and `login` the environment that names the cloud.
+        """
+        self.stop()
+        self.postgres.start()
+        shutil.rmtree(self.state, ignore_errors=True)
+        self.nova.calls.clear()
+        self.placement.calls.clear()
+        lines = []
+        for section in {**CONFIG, **config}:
+            options = {**CONFIG.get(section, {}), **config.get(section, {})}
+            lines += [f"[{section}]", *(f"{name} = {json.dumps(value)}" for name, value in options.items())]
+        self.config_file.write_text("\n".join(lines) + "\n")
+        login = login or {"OS_CLOUD": "berth", "OS_CLIENT_CONFIG_FILE": self.lab.clouds_yaml}
+        self.env = {"DATABASE_URL": self.postgres.new_database(), **login}
+        for replica in self.replicas:
+            replica.start(ready=False)
+        if ready:
+            self.wait_ready()
+        self.lab.token_file.write_text(self.replicas[0].api.token)
+        return self.replicas[0].api
+
+    def stop(self):
+        for replica in self.replicas:
+            replica.kill()
+
+    def wait_ready(self):
+        for replica in self.replicas:
+            replica.api.wait_ready()
+
+    def leaders(self):
+        return [replica for replica in self.replicas if replica.api.readiness().get("leader")]
+
+    def leader(self):
+        (leader,) = wait_for("a leader", self.leaders)
+        return leader
