@@ -3,6 +3,7 @@
 mod output;
 mod serve;
 mod simulate;
+mod workload;
 
 use std::process::ExitCode;
 
@@ -22,12 +23,16 @@ enum Command {
     /// Replay traces offline
     #[command(subcommand)]
     Simulate(simulate::Simulate),
+    /// Analyse a cloud's traces, and generate workloads like them
+    #[command(subcommand)]
+    Workload(workload::Command),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Simulate(command) => simulate::run(command),
+        Command::Workload(command) => workload::run(command),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -4,3 +4,4 @@ pub mod input;
 pub mod output;
 pub mod report;
 pub mod trace;
+pub mod workload;

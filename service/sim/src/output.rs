@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -19,6 +19,14 @@ fn needs_guard(text: &str) -> bool {
 /// Users' text as a CSV cell: an apostrophe goes before what a spreadsheet would run.
 pub fn guarded(text: &str) -> Cow<'_, str> {
     if needs_guard(text) { format!("'{text}").into() } else { text.into() }
+}
+
+/// Keeps an I/O error's kind, which `csv`'s own conversion hides, so that a closed pipe is known.
+pub(crate) fn io_error(error: csv::Error) -> io::Error {
+    match error.kind() {
+        csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+        _ => error.into(),
+    }
 }
 
 /// Undoes [`guarded`].
@@ -44,13 +52,32 @@ pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
     .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }
 
+/// Refuses one file named twice, as when an output would overwrite an input.
+pub fn distinct(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result<()> {
+    let mut seen = Vec::new();
+    for path in paths {
+        let (path, real) = (path.as_ref(), resolved(path.as_ref())?);
+        if seen.contains(&real) {
+            let cause = "is named twice; each input and output needs a file of its own";
+            return Err(io::Error::other(format!("{} {cause}", path.display())));
+        }
+        seen.push(real);
+    }
+    Ok(())
+}
+
+/// Past any symbolic link, if the file exists.
+fn resolved(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|_| std::path::absolute(path))
+}
+
 fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     let old = fs::metadata(path).ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) || path.starts_with("/dev") {
-        // A pipe or a device, such as /dev/stdout, is written to and never replaced.
+    if old.as_ref().is_some_and(|old| !old.is_file()) || path == "/dev/stdout" {
+        // A pipe, a device or whatever standard output leads to is written to and never replaced.
         return fill(&File::options().append(true).open(path)?);
     }
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let path = resolved(path)?;
     let folder = path.parent().unwrap_or(&path);
     let permissions = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
     let new = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;

@@ -23,11 +23,11 @@ use flate2::bufread::MultiGzDecoder;
 use self::header::Header;
 pub use self::header::{Column, Field};
 use self::number::{Expect, Notation};
-use self::records::{LONGEST_ROW, Records};
+use self::records::{Fault, LONGEST_ROW, Records};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
-const MOST_LINES: u64 = 200_000_000;
+pub const MOST_LINES: u64 = 200_000_000;
 /// The year 5138. Anything later is a count of milliseconds.
 const LATEST_TIME_S: f64 = 1e11;
 /// How databases, R, pandas and spreadsheets write an unknown value.
@@ -65,7 +65,9 @@ pub fn quoted(text: &str) -> String {
 /// A named stream of text, gunzipped if need be.
 pub struct Source {
     name: String,
-    text: Box<dyn Read>,
+    /// Read ahead, to look for the header in.
+    start: Vec<u8>,
+    rest: Box<dyn Read>,
 }
 
 impl Source {
@@ -84,15 +86,27 @@ impl Source {
             true => Box::new(MultiGzDecoder::new(bytes)),
             false => Box::new(bytes),
         };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        Ok(Self { name: name.to_string(), text: Box::new(text) })
+        let mut text =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let mut start = Vec::new();
+        match text.by_ref().take(LONGEST_ROW as u64).read_to_end(&mut start) {
+            Ok(_) => Ok(Self { name: name.to_string(), start, rest: Box::new(text) }),
+            Err(error) => Err(InputError::new(name, None, Fault::Io(error))),
+        }
     }
 
-    /// The file's first `limit` bytes. They are not read again.
-    pub fn take(&mut self, limit: usize) -> Result<Vec<u8>, InputError> {
-        let mut start = Vec::new();
-        let read = self.text.by_ref().take(limit as u64).read_to_end(&mut start);
-        read.map(|_| start).map_err(|e| InputError::new(&self.name, None, records::Fault::Io(e)))
+    pub fn has_column(&self, column: Column) -> bool {
+        Header::find(&self.start, &[column]).is_some()
+    }
+
+    /// All of a small file that is not a table.
+    pub fn into_bytes(self, limit: usize) -> Result<Vec<u8>, InputError> {
+        let Self { name, start: mut bytes, rest } = self;
+        match rest.take(limit as u64).read_to_end(&mut bytes) {
+            Ok(_) if bytes.len() <= limit => Ok(bytes),
+            Ok(_) => Err(InputError::new(name, None, format!("is larger than {limit} bytes"))),
+            Err(error) => Err(InputError::new(name, None, Fault::Io(error))),
+        }
     }
 }
 
@@ -111,11 +125,10 @@ pub struct Table {
 impl Table {
     /// Finds the header, and each of `columns` in it.
     pub fn new<const N: usize>(
-        mut source: Source,
+        source: Source,
         columns: [Column; N],
     ) -> Result<(Self, [Field; N]), InputError> {
-        let start = source.take(LONGEST_ROW)?;
-        let Source { name, text } = source;
+        let Source { name, start, rest } = source;
         let Some(header) = Header::find(&start, &columns) else {
             let required: Vec<_> = columns.iter().filter(|c| c.required).map(|c| c.name).collect();
             let lack = if start.trim_ascii().is_empty() { "is empty" } else { "has no header" };
@@ -127,7 +140,7 @@ impl Table {
             *field =
                 header.field(column).map_err(|e| InputError::new(&name, Some(header.line), e))?;
         }
-        let text = BufReader::with_capacity(LONGEST_ROW, Cursor::new(start).chain(text));
+        let text = BufReader::with_capacity(LONGEST_ROW, Cursor::new(start).chain(rest));
         let mut table = Self {
             name,
             records: Records::new(text, header.delimiter),

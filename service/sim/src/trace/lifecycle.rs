@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::{MOST_RAM_MIB, MOST_VCPUS, RAM_ALIASES, VCPUS, VM, check_span, name_order};
 use crate::input::{Column, Field, InputError, Source, Table, quoted};
-use crate::output::guarded;
+use crate::output::{guarded, io_error};
 
 const COLUMNS: [Column; 8] = [
     VM,
@@ -109,7 +109,8 @@ impl Lifecycle {
         wanted[7] = self.vms.iter().any(|vm| vm.batch.is_some());
         let mut out = csv::Writer::from_writer(out);
         let mut write = |row: [&str; COLUMNS.len()]| {
-            out.write_record(row.iter().zip(wanted).filter_map(|(cell, on)| on.then_some(cell)))
+            let cells = row.iter().zip(wanted).filter_map(|(cell, on)| on.then_some(cell));
+            out.write_record(cells).map_err(io_error)
         };
         write(COLUMNS.map(|column| column.name))?;
         for vm in &self.vms {

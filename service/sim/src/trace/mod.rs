@@ -5,7 +5,7 @@ mod usage;
 
 pub use self::lifecycle::{Lifecycle, Vm};
 pub use self::usage::{Sample, Series, SizeSince, Usage, UsageWriter};
-use crate::input::Column;
+use crate::input::{Column, InputError, Source};
 
 pub const MOST_VCPUS: u32 = 65_536;
 /// 1 PiB. Larger figures are bytes under the wrong heading.
@@ -16,6 +16,23 @@ pub const LONGEST_SPAN_S: i64 = 50 * 365 * 86_400;
 const VM: Column = Column::required("vm", &["vm_id", "uuid", "instance", "instance_id", "vm_name"]);
 const VCPUS: Column = Column::required("vcpus", &["vcpu", "cpus"]);
 const RAM_ALIASES: &[&str] = &["memory_mib", "memory_mb", "ram_mb"];
+const CPU_CORES: Column = Column::required("cpu_cores", &[]);
+
+/// A trace of either kind, told apart by its header.
+pub enum Trace {
+    Lifecycle(Lifecycle),
+    Usage(Usage),
+}
+
+impl Trace {
+    pub fn read(path: &std::path::Path) -> Result<Self, InputError> {
+        let source = Source::open(path)?;
+        match source.has_column(CPU_CORES) {
+            true => Usage::from_source(source).map(Self::Usage),
+            false => Lifecycle::from_source(source).map(Self::Lifecycle),
+        }
+    }
+}
 
 /// Orders names so that `vm9` comes before `vm10`. Row order then never affects a result.
 fn name_order(name: &str) -> (usize, &str) {
