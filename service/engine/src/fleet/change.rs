@@ -29,6 +29,13 @@ pub enum Change {
     Project(ProjectId, Project),
 }
 
+impl Change {
+    /// Removes a host and all that is kept about it.
+    pub fn host_removed(id: HostId) -> [Self; 3] {
+        [Self::Host(id, None), Self::Outlook(id, None), Self::Failures(id, None)]
+    }
+}
+
 impl From<Host> for Change {
     fn from(host: Host) -> Self {
         Self::Host(host.uuid, Some(Arc::new(host)))

@@ -1,0 +1,53 @@
+-- The fleet's records. `doc` is the engine's own type as JSON, replaced whole on each change.
+CREATE TABLE policies (key text PRIMARY KEY, doc jsonb NOT NULL, created_at timestamptz NOT NULL DEFAULT now());
+CREATE TABLE hosts (key text PRIMARY KEY, doc jsonb NOT NULL);
+CREATE TABLE outlooks (key text PRIMARY KEY, doc jsonb NOT NULL);
+CREATE TABLE build_failures (key text PRIMARY KEY, doc jsonb NOT NULL);
+CREATE TABLE projects (key text PRIMARY KEY, doc jsonb NOT NULL);
+CREATE TABLE groups (key text PRIMARY KEY, doc jsonb NOT NULL);
+CREATE TABLE rules (key text PRIMARY KEY, doc jsonb NOT NULL);
+CREATE TABLE instances (key text PRIMARY KEY, doc jsonb NOT NULL);
+CREATE TABLE holds (key text PRIMARY KEY, doc jsonb NOT NULL);
+
+-- One row, whose lock orders every writer. The token tells two histories of the same length
+-- apart, as after a failover that lost commits.
+CREATE TABLE head (
+    single boolean PRIMARY KEY DEFAULT true CHECK (single),
+    version bigint NOT NULL,
+    token uuid NOT NULL,
+    -- On Nova's clock: every change before it has been read. Null until one complete read.
+    cloud_cursor timestamptz
+);
+INSERT INTO head (version, token) VALUES (0, gen_random_uuid());
+
+-- Recent changes, for the other replicas to replay.
+CREATE TABLE log (
+    version bigint PRIMARY KEY,
+    parent uuid NOT NULL,
+    token uuid NOT NULL,
+    changes text NOT NULL,
+    written_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- A decision lists up to thousands of hosts, and a number takes a quarter of a uuid's room.
+CREATE TABLE host_numbers (number integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, uuid uuid UNIQUE NOT NULL);
+
+CREATE TABLE decisions (
+    -- Version 7, so that it sorts by time.
+    id uuid PRIMARY KEY,
+    request text NOT NULL,
+    instance uuid NOT NULL,
+    hold uuid,
+    doc json NOT NULL,
+    -- The outranked hosts, then the rejected ones in the order of the rejections in `doc`.
+    hosts integer[] NOT NULL
+);
+-- Compressing these would cost more than deciding does.
+ALTER TABLE decisions ALTER doc SET STORAGE EXTERNAL, ALTER hosts SET STORAGE EXTERNAL;
+CREATE INDEX ON decisions (request);
+CREATE INDEX ON decisions (instance);
+
+CREATE TABLE hold_ends (hold uuid PRIMARY KEY, ended_at timestamptz NOT NULL DEFAULT now(), doc jsonb NOT NULL);
+CREATE INDEX ON hold_ends (ended_at);
+
+CREATE TABLE tokens (name text PRIMARY KEY, sha256 bytea NOT NULL);

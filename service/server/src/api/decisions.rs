@@ -1,0 +1,278 @@
+//! `POST /v1/decisions`: asks the engine, and asks again while there is reason to expect better.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use axum::Json;
+use berth_engine::decide::{self, Call, Decision, Pause};
+use berth_engine::fleet::{Change, Fleet};
+use berth_engine::ids::{DecisionId, HostId};
+use serde::Serialize;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use utoipa::ToSchema;
+
+use super::State;
+use super::error::{ApiError, Result};
+use super::extract::Body;
+use super::round::{Round, RoundBody};
+use crate::app::App;
+use crate::store::Txn;
+use crate::store::decisions::{NewDecision, Record, ShimMode, Shortlisted, Term};
+
+/// How long the first of what may be a burst of boots waits for the others to show.
+const PAUSE: Duration = Duration::from_millis(1500);
+/// Keeps many waiting requests from deciding again at every single change.
+const BREATH: Duration = Duration::from_millis(25);
+/// Nova's default `max_placement_results`.
+const USUAL_CANDIDATE_LIMIT: usize = 1000;
+
+#[derive(Serialize, ToSchema)]
+pub struct RankedHost {
+    uuid: HostId,
+    score: f64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Answer {
+    id: DecisionId,
+    /// Best first. Empty is a refusal.
+    hosts: Vec<RankedHost>,
+    /// How many candidates were rejected, by reason.
+    rejected: BTreeMap<&'static str, usize>,
+}
+
+/// Filters and ranks the candidates, holds room on the shortlist, and returns it.
+#[utoipa::path(post, path = "/v1/decisions", request_body = RoundBody, responses((status = OK, body = Answer)))]
+pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answer>> {
+    let (started, round) = (Instant::now(), Arc::new(body.check()?));
+    let answer = Attempts::new(&app, round.clone(), started).run().await;
+    let outcome = match &answer {
+        Ok(_) if round.shim.mode == ShimMode::Shadow => "shadow",
+        Ok(answer) if answer.hosts.is_empty() && round.call.count > 0 => {
+            tracing::info!(request = %round.call.request, decision = %answer.id, rejected = ?answer.rejected, "refused");
+            "refused"
+        }
+        Ok(_) => "placed",
+        Err(_) => "unavailable",
+    };
+    app.metrics.decided(outcome, started.elapsed());
+    answer.map(Json)
+}
+
+/// What one try came to. Only an answer is stored.
+enum Outcome {
+    Answer {
+        answer: Answer,
+        worth_a_pause: bool,
+    },
+    /// A rule names a Keystone domain, and some project's is not known.
+    UnknownProjects,
+    /// A VM may have been deleted, or a host added, since the last read.
+    MayBeStale,
+    Held,
+}
+
+#[derive(Clone)]
+struct Attempt {
+    round: Arc<Round>,
+    call: Call,
+    started: Instant,
+    asks_keystone: bool,
+    may_refresh: bool,
+    may_wait: bool,
+}
+
+struct Attempts<'a> {
+    app: &'a App,
+    next: Attempt,
+    deadline: Instant,
+}
+
+impl<'a> Attempts<'a> {
+    fn new(app: &'a App, round: Arc<Round>, started: Instant) -> Self {
+        let longest = app.settings.decisions.hold_wait_s.0;
+        let deadline = started + round.wait.map_or(longest, |wait| wait.min(longest));
+        let (call, has_cloud) = (round.call.clone(), app.follower.is_some());
+        let next = Attempt {
+            round,
+            call,
+            started,
+            asks_keystone: has_cloud,
+            may_refresh: has_cloud,
+            may_wait: true,
+        };
+        Self { app, next, deadline }
+    }
+
+    async fn run(mut self) -> Result<Answer> {
+        if !self.app.is_synced() {
+            return Err(ApiError::unavailable("Berth has not yet read the whole cloud"));
+        }
+        let mut waiting: Option<Waiting> = None;
+        loop {
+            self.next.may_wait = Instant::now() < self.deadline;
+            self.next.call.waiting =
+                self.app.waiting.load(Ordering::Relaxed) - u32::from(waiting.is_some());
+            let attempt = self.next.clone();
+            match (self.app.store.write(move |txn| attempt.run(txn)).await?, &self.app.follower) {
+                (Outcome::Answer { answer, worth_a_pause }, _) => {
+                    if !worth_a_pause || Instant::now() + PAUSE > self.deadline {
+                        return Ok(answer);
+                    }
+                    sleep(PAUSE).await;
+                    self.next.call.pause = Pause::Taken;
+                }
+                (Outcome::UnknownProjects, Some(follower)) => {
+                    let project = self.next.round.request.belonging.project.clone();
+                    follower.resolve_projects(Some(project)).await.map_err(ApiError::cloud)?;
+                }
+                (Outcome::MayBeStale, Some(follower)) => {
+                    waiting.get_or_insert_with(|| Waiting::new(&self.app.waiting));
+                    self.next.may_refresh = false;
+                    tokio::select! {
+                        _ = timeout_at(self.deadline, follower.refresh()) => {}
+                        () = self.room_appears() => self.next.may_refresh = true,
+                    }
+                }
+                _ => {
+                    waiting.get_or_insert_with(|| Waiting::new(&self.app.waiting));
+                    tokio::select! {
+                        () = sleep_until(self.deadline) => {}
+                        () = self.until(|decision| !decision.blocked_by_holds) => {}
+                    }
+                }
+            }
+        }
+    }
+
+    async fn room_appears(&self) {
+        self.until(|decision| decision.unplaced == 0).await;
+    }
+
+    /// Watches memory, which costs the other replicas nothing.
+    async fn until(&self, done: impl Fn(&Decision) -> bool) {
+        let (store, Attempt { round, call, .. }) = (&self.app.store, &self.next);
+        loop {
+            sleep(BREATH).await;
+            let stamp = store.stamp();
+            if done(&store.read(|fleet| decide::decide(fleet, &round.request, call))) {
+                return;
+            }
+            store.changed_since(stamp).await;
+        }
+    }
+}
+
+/// Counts a request among those that are waiting, for as long as it lives.
+struct Waiting<'a>(&'a AtomicU32);
+
+impl<'a> Waiting<'a> {
+    fn new(count: &'a AtomicU32) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Attempt {
+    fn run(self, txn: &mut Txn) -> Outcome {
+        let (fleet, request) = (txn.fleet(), &self.round.request);
+        if self.asks_keystone
+            && fleet.has_domain_rules()
+            && (fleet.project(&request.belonging.project).is_none()
+                || !fleet.unresolved_projects().is_empty())
+        {
+            return Outcome::UnknownProjects;
+        }
+        let mut decision = decide::decide(fleet, request, &self.call);
+        if decision.unplaced > 0 && self.may_wait {
+            if self.may_refresh {
+                return Outcome::MayBeStale;
+            } else if decision.blocked_by_holds {
+                return Outcome::Held;
+            }
+        }
+        let hold = decision.hold.take().filter(|_| self.round.shim.mode == ShimMode::Enforce);
+        let (lessons, worth_a_pause) =
+            (std::mem::take(&mut decision.lessons), decision.worth_a_pause);
+        let stored = self.to_store(fleet, decision, hold.as_ref().map(|hold| hold.id));
+        let answer = Answer::from(&stored.record);
+        txn.record_decision(stored);
+        txn.apply(lessons.into_iter().chain(hold.map(Change::from)));
+        Outcome::Answer { answer, worth_a_pause }
+    }
+
+    fn to_store(&self, fleet: &Fleet, decision: Decision, hold: Option<DecisionId>) -> NewDecision {
+        let (request, call) = (&self.round.request, &self.call);
+        let shortlist = decision.shortlist.into_iter().map(|choice| {
+            let terms = choice
+                .terms
+                .iter()
+                .map(|t| (t.name.into(), Term { value: t.value, weight: t.weight }));
+            Shortlisted {
+                uuid: choice.host,
+                score: choice.score,
+                spare: choice.spare,
+                terms: terms.collect(),
+            }
+        });
+        let record = Record {
+            id: call.id,
+            request: call.request.clone(),
+            instance: request.instance,
+            hold,
+            belonging: request.belonging.clone(),
+            size: request.size.clone(),
+            operation: call.operation,
+            count: call.count,
+            unplaced: decision.unplaced,
+            shim: self.round.shim,
+            made_at: request.now,
+            waited_ms: self.started.elapsed().as_millis() as u64,
+            policy_version: fleet.policy_version(),
+            search: fleet.policy().search,
+            seed: request.seed,
+            shortlist: shortlist.collect(),
+            outranked: decision.outranked.len(),
+            rejections: decision
+                .rejected
+                .iter()
+                .map(|(why, hosts)| (why.clone(), hosts.len()))
+                .collect(),
+            notes: cut_short(fleet, &self.round).into_iter().collect(),
+        };
+        let mut hosts = decision.outranked;
+        hosts.extend(decision.rejected.into_values().flatten());
+        NewDecision { record, hosts }
+    }
+}
+
+/// Placement stops at Nova's limit, and returns the same hosts every time.
+fn cut_short(fleet: &Fleet, round: &Round) -> Option<String> {
+    let limit = round.candidate_limit.unwrap_or(USUAL_CANDIDATE_LIMIT);
+    let offered = round.request.candidates.as_ref().map_or(0, Vec::len);
+    let (seen, hosts) = (round.candidates_seen.unwrap_or(offered), fleet.hosts().len());
+    // Nova's own filters take a few out before Berth can count them.
+    let least = if round.candidates_seen.is_some() { limit } else { limit - limit / 10 };
+    ((least..=limit).contains(&seen) && hosts > limit).then(|| {
+        format!(
+            "Nova's candidate list looks cut short: it had {seen} of {hosts} hosts, and its limit \
+             is {limit}. Raise `[scheduler] max_placement_results`."
+        )
+    })
+}
+
+impl From<&Record> for Answer {
+    fn from(record: &Record) -> Self {
+        let hosts =
+            record.shortlist.iter().map(|host| RankedHost { uuid: host.uuid, score: host.score });
+        Self { id: record.id, hosts: hosts.collect(), rejected: record.rejected() }
+    }
+}

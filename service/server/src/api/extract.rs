@@ -1,0 +1,81 @@
+//! Reads bodies, paths and queries, so that a refusal names the field and has the usual shape.
+
+use axum::body::Bytes;
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+
+use super::error::{ApiError, Result};
+
+/// Larger bodies are parsed away from the threads that serve requests.
+const QUICK_TO_PARSE: usize = 1 << 20;
+
+/// A JSON object. The content type is not checked, so that a bare `curl -d` works.
+pub struct Body<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let bytes = Bytes::from_request(request, state).await;
+        let bytes =
+            bytes.map_err(|refusal| ApiError::new(refusal.status(), refusal.body_text()))?;
+        if bytes.len() <= QUICK_TO_PARSE {
+            return parse(&bytes).map(Self);
+        }
+        let parsed = tokio::task::spawn_blocking(move || parse(&bytes)).await;
+        parsed.map_err(ApiError::unavailable)?.map(Self)
+    }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let malformed = |why| ApiError::new(StatusCode::BAD_REQUEST, why);
+    // Serde would take `[]` for a struct of defaults.
+    if !bytes.trim_ascii_start().starts_with(b"{") {
+        return Err(malformed(
+            "the body must be a JSON object, in UTF-8 with no byte order mark".into(),
+        ));
+    }
+    let error = match serde_json::from_slice(bytes) {
+        Ok(parsed) => return Ok(parsed),
+        Err(error) if error.is_data() => error.to_string(),
+        Err(error) => return Err(malformed(format!("the body is not valid JSON: {error}"))),
+    };
+    // Tracking the path is slow, so only a body that is at fault pays for it.
+    let mut reader = serde_json::Deserializer::from_slice(bytes);
+    let tracked = serde_path_to_error::deserialize::<_, T>(&mut reader).err();
+    let path = tracked.map(|error| error.path().to_string()).filter(|path| path != ".");
+    let missing = error.strip_prefix("missing field `").and_then(|rest| rest.split('`').next());
+    let field: Vec<&str> = path.as_deref().into_iter().chain(missing).collect();
+    Err(ApiError::invalid(if field.is_empty() { "body".into() } else { field.join(".") }, &error))
+}
+
+/// The one parameter of a path.
+pub struct Id<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Id<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        match extract::Path::from_request_parts(parts, state).await {
+            Ok(extract::Path(id)) => Ok(Self(id)),
+            Err(refusal) => {
+                Err(ApiError::new(StatusCode::BAD_REQUEST, refusal.body_text()).at("id"))
+            }
+        }
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        match extract::Query::try_from_uri(&parts.uri) {
+            Ok(extract::Query(query)) => Ok(Self(query)),
+            Err(refusal) => Err(ApiError::new(StatusCode::BAD_REQUEST, refusal.body_text())),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Named groups of projects, which can own rules and be listed in them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::Json;
+use axum::http::StatusCode;
+use berth_engine::fleet::{Change, Fleet};
+use berth_engine::ids::{Name, ProjectId};
+use berth_engine::isolation::Owner;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::error::{ApiError, Result};
+use super::extract::{Body, Id};
+use super::{State, known};
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Group {
+    projects: BTreeSet<ProjectId>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Groups {
+    groups: BTreeMap<Name, BTreeSet<ProjectId>>,
+}
+
+pub fn members<'a>(fleet: &'a Fleet, name: &Name) -> Result<&'a BTreeSet<ProjectId>> {
+    fleet.groups().get(name).ok_or_else(|| ApiError::not_found(format_args!("no group `{name}`")))
+}
+
+/// Lists the groups.
+#[utoipa::path(get, path = "/v1/groups", responses((status = OK, body = Groups)))]
+pub async fn list(app: State) -> Result<Json<Groups>> {
+    Ok(Json(Groups { groups: app.store.read_latest(|fleet| fleet.groups().clone()).await? }))
+}
+
+/// Shows a group.
+#[utoipa::path(get, path = "/v1/groups/{id}", params(("id" = Name, Path)), responses((status = OK, body = Group)))]
+pub async fn show(app: State, Id(name): Id<Name>) -> Result<Json<Group>> {
+    let projects = app.store.read_latest(|fleet| members(fleet, &name).cloned()).await??;
+    Ok(Json(Group { projects }))
+}
+
+/// Creates a group, or replaces its members.
+#[utoipa::path(
+    put, path = "/v1/groups/{id}", params(("id" = Name, Path)),
+    request_body = Group, responses((status = OK, body = Group)),
+)]
+pub async fn replace(
+    app: State,
+    Id(name): Id<Name>,
+    Body(group): Body<Group>,
+) -> Result<Json<Group>> {
+    let old = app.store.read_latest(|fleet| fleet.groups().get(&name).cloned()).await?;
+    known::projects(&app, &[("projects".into(), &group.projects)], &old.unwrap_or_default())
+        .await?;
+    let change = Change::Group(name, Some(group.projects.clone()));
+    app.store.write(move |txn| txn.apply([change])).await?;
+    Ok(Json(group))
+}
+
+/// Deletes a group that no rule needs.
+#[utoipa::path(
+    delete, path = "/v1/groups/{id}", params(("id" = Name, Path)),
+    responses((status = NO_CONTENT, description = "The group is deleted")),
+)]
+pub async fn delete(app: State, Id(name): Id<Name>) -> Result<StatusCode> {
+    let write = app.store.write(move |txn| {
+        members(txn.fleet(), &name)?;
+        let itself = Owner::Group(name.clone());
+        let user = (txn.fleet().rules())
+            .find(|(owner, rule)| **owner == itself || rule.groups.contains(&name))
+            .map(|(owner, _)| owner.clone());
+        if let Some(owner) = user {
+            return Err(ApiError::conflict(format_args!("a rule of {owner} needs this group")));
+        }
+        txn.apply([Change::Group(name, None)]);
+        Ok(StatusCode::NO_CONTENT)
+    });
+    write.await?
+}

@@ -1,0 +1,144 @@
+//! Hosts, with their capacity account.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::Json;
+use berth_engine::fleet::{Fleet, HostState};
+use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
+use berth_engine::size::{Cores, Mib, Vcpus};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::State;
+use super::error::{ApiError, Result};
+use super::extract::Id;
+
+/// What the VMs that are on the host add up to. Holds are not counted.
+#[derive(Serialize, ToSchema)]
+pub struct Used {
+    vcpus: u64,
+    ram_mib: u64,
+    /// The level pools and the dynamic pool's forecast peak.
+    cores: f64,
+    pool_cores: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct HostSummary {
+    uuid: HostId,
+    name: Name,
+    /// Shared CPUs, less those reserved.
+    vcpus: Cores,
+    ram_mib: Mib,
+    domains: BTreeMap<Name, BTreeSet<Name>>,
+    /// The ratios in Placement.
+    cpu_ratio: Option<f64>,
+    ram_ratio: Option<f64>,
+    instances: usize,
+    holds: usize,
+    used: Used,
+}
+
+impl From<&HostState> for HostSummary {
+    fn from(state: &HostState) -> Self {
+        let (host, load) = (&state.host, state.settled());
+        let cores = state.capacity.usage(load).cores;
+        Self {
+            uuid: host.uuid,
+            name: host.name.clone(),
+            vcpus: host.cores,
+            ram_mib: host.ram_mib,
+            domains: host.domains.clone(),
+            cpu_ratio: host.cpu_ratio,
+            ram_ratio: host.ram_ratio,
+            instances: state.residents().len(),
+            holds: state.holds().len(),
+            used: Used {
+                vcpus: load.vcpus,
+                ram_mib: load.ram_mib,
+                cores,
+                pool_cores: load.pool_cores,
+            },
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Hosts {
+    hosts: Vec<HostSummary>,
+}
+
+/// Lists the hosts, by zone, rack and name.
+#[utoipa::path(get, path = "/v1/hosts", responses((status = OK, body = Hosts)))]
+pub async fn list(app: State) -> Result<Json<Hosts>> {
+    let hosts = app.store.read_latest(|fleet| fleet.hosts().iter().map(Into::into).collect());
+    Ok(Json(Hosts { hosts: hosts.await? }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Resident {
+    uuid: InstanceId,
+    project: ProjectId,
+    vcpus: Vcpus,
+    ram_mib: Mib,
+    cpu_level: Option<f64>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Pool {
+    cpu_level: f64,
+    vcpus: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct HostDetail {
+    #[serde(flatten)]
+    summary: HostSummary,
+    aggregates: BTreeSet<Name>,
+    traits: BTreeSet<Name>,
+    /// How much Placement hands out of each other resource class.
+    resources: BTreeMap<Name, u64>,
+    pools: Vec<Pool>,
+    /// A VM that is moving, or whose move can be reverted, is on two hosts.
+    residents: Vec<Resident>,
+    held_by: Vec<DecisionId>,
+}
+
+impl HostDetail {
+    fn new(fleet: &Fleet, state: &HostState) -> Self {
+        let residents = state.residents().iter().filter_map(|resident| {
+            Some(Resident {
+                uuid: resident.instance,
+                project: fleet.instance(resident.instance)?.belonging.project.clone(),
+                vcpus: resident.size.vcpus,
+                ram_mib: resident.size.ram_mib,
+                cpu_level: resident.size.cpu_level.map(f64::from),
+            })
+        });
+        let mut residents: Vec<Resident> = residents.collect();
+        residents.sort_by_key(|resident| resident.uuid);
+        let pools = state.settled().pools().iter();
+        Self {
+            summary: state.into(),
+            aggregates: state.host.aggregates.clone(),
+            traits: state.host.traits.clone(),
+            resources: state.host.resources.clone(),
+            pools: pools
+                .map(|pool| Pool { cpu_level: pool.level.into(), vcpus: pool.vcpus })
+                .collect(),
+            residents,
+            held_by: state.holds().map(|hold| hold.id).collect(),
+        }
+    }
+}
+
+/// Shows one host.
+#[utoipa::path(
+    get, path = "/v1/hosts/{uuid}",
+    params(("uuid" = HostId, Path)),
+    responses((status = OK, body = HostDetail)),
+)]
+pub async fn show(app: State, Id(id): Id<HostId>) -> Result<Json<HostDetail>> {
+    let host = app.store.read_latest(|fleet| Some(HostDetail::new(fleet, fleet.host(id)?))).await?;
+    host.map(Json).ok_or_else(|| ApiError::not_found(format_args!("no host {id}")))
+}

@@ -1,0 +1,188 @@
+//! The body of `POST /v1/decisions`, checked and put in the engine's terms.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_engine::Invalid;
+use berth_engine::decide::{Call, GroupPolicy, GroupTerms, HostFacts, Pause, Request};
+use berth_engine::hold::Operation;
+use berth_engine::ids::{
+    CellId, DecisionId, HostId, InstanceId, Name, ProjectId, RequestId, ServerGroupId,
+};
+use berth_engine::instance::Belonging;
+use berth_engine::size::{CPU_LEVEL_SPEC, CpuLevel, Size};
+use serde::Deserialize;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::flavor::{self, ExtraSpecs};
+use crate::store::decisions::{Shim, ShimMode};
+
+const MOST_CANDIDATES: usize = 100_000;
+const MOST_INSTANCES: u32 = 10_000;
+const MOST_SPARES: u32 = 100;
+pub const MOST_VCPUS: u32 = 100_000;
+const APPLICATION_HINT: &str = "berth:application";
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ServerGroup {
+    id: ServerGroupId,
+    policy: GroupPolicy,
+    /// For hard anti-affinity. 1 by default.
+    max_per_host: Option<u32>,
+    #[serde(default)]
+    members: Vec<InstanceId>,
+}
+
+/// One scheduling round.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RoundBody {
+    /// Nova's request id. Calls that share it share a hold, so repeating one is safe.
+    request: RequestId,
+    instance: InstanceId,
+    project: ProjectId,
+    vcpus: u32,
+    ram_mib: u32,
+    /// Instances still unplaced, this one included. 1 by default. 0, with `placed`, asks for the
+    /// spares alone.
+    count: Option<u32>,
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, String>)]
+    extra_specs: ExtraSpecs,
+    candidates: Vec<HostId>,
+    #[serde(default)]
+    operation: Operation,
+    /// Alternates that Nova can use. 2 by default.
+    spares: Option<u32>,
+    /// Every class claimed other than `VCPU` and `MEMORY_MB`. `PCPU` counts within `vcpus`.
+    #[serde(default)]
+    resources: BTreeMap<Name, u32>,
+    /// Berth cannot tell how many fit on a host: NUMA, PCI or nested providers.
+    #[serde(default)]
+    one_per_host: bool,
+    #[serde(default)]
+    huge_pages: bool,
+    /// The guest wants PCI devices.
+    #[serde(default)]
+    pci: bool,
+    application: Option<Name>,
+    group: Option<ServerGroup>,
+    /// How many of the request's earlier instances each host took.
+    placed: Option<BTreeMap<HostId, u32>>,
+    /// The cell of every candidate whose facts name none.
+    cell: Option<CellId>,
+    /// A move's own cell.
+    source_cell: Option<CellId>,
+    /// Candidates with nothing to report are left out.
+    facts: Option<BTreeMap<HostId, HostFacts>>,
+    /// Nova's `max_placement_results`.
+    candidate_limit: Option<usize>,
+    /// How many hosts the scheduler had before its filters.
+    candidates_seen: Option<usize>,
+    #[serde(default)]
+    shim: Shim,
+    /// The most that Berth may wait, for holds to end or to see whether others are contending.
+    wait_ms: Option<u32>,
+}
+
+pub struct Round {
+    pub request: Request,
+    pub call: Call,
+    pub shim: Shim,
+    pub wait: Option<Duration>,
+    pub candidate_limit: Option<usize>,
+    pub candidates_seen: Option<usize>,
+}
+
+impl RoundBody {
+    pub fn check(self) -> Result<Round, Invalid> {
+        let (count, spares) = (self.count.unwrap_or(1), self.spares.unwrap_or(2));
+        let placed: u64 = self.placed.iter().flatten().map(|(_, n)| u64::from(*n)).sum();
+        let most = |limit: u32| format!("must be at most {limit}");
+        Invalid::unless(count > 0 || placed > 0, "count", "must be at least 1")?;
+        Invalid::unless(count <= MOST_INSTANCES, "count", most(MOST_INSTANCES))?;
+        Invalid::unless(placed <= MOST_INSTANCES.into(), "placed", most(MOST_INSTANCES))?;
+        Invalid::unless(spares <= MOST_SPARES, "spares", most(MOST_SPARES))?;
+        let few_enough = self.candidates.len() <= MOST_CANDIDATES;
+        Invalid::unless(few_enough, "candidates", most(MOST_CANDIDATES as u32))?;
+        let max_per_host = self.group.as_ref().and_then(|group| group.max_per_host).unwrap_or(1);
+        Invalid::unless(max_per_host > 0, "group.max_per_host", "must be at least 1")?;
+        let mut size = checked_size(self.vcpus, self.ram_mib, &self.extra_specs, &self.resources)?;
+        size.huge_pages |= self.huge_pages;
+
+        let hinted = self.extra_specs.get(APPLICATION_HINT).and_then(|name| name.parse().ok());
+        let id = Uuid::now_v7();
+        let request = Request {
+            instance: self.instance,
+            belonging: Belonging {
+                project: self.project,
+                application: self.application.or(hinted),
+                group: self.group.as_ref().map(|group| group.id),
+            },
+            size: Arc::new(size),
+            group: (self.group).map(|ServerGroup { policy, members, .. }| GroupTerms {
+                policy,
+                max_per_host,
+                members,
+            }),
+            one_per_host: self.one_per_host,
+            wants_pci: self.pci,
+            candidates: Some(self.candidates),
+            facts: self.facts,
+            cell: self.cell,
+            source_cell: self.source_cell,
+            now: crate::clock::now(),
+            // Few enough bits for any JSON reader to keep exact.
+            seed: id.as_u64_pair().1 & u64::from(u32::MAX),
+        };
+        let wait = self.wait_ms.map(|ms| Duration::from_millis(ms.into()));
+        let enforced = self.shim.mode == ShimMode::Enforce;
+        let call = Call {
+            operation: self.operation,
+            count,
+            placed: self.placed,
+            spares,
+            pause: if wait.is_some() && enforced { Pause::Possible } else { Pause::Impossible },
+            ..Call::new(DecisionId(id), self.request)
+        };
+        let (candidate_limit, candidates_seen) = (self.candidate_limit, self.candidates_seen);
+        let wait = if enforced { wait } else { Some(Duration::ZERO) };
+        Ok(Round { request, call, shim: self.shim, wait, candidate_limit, candidates_seen })
+    }
+}
+
+/// A VM's size from the fields that a decision and an inventory share.
+pub fn checked_size(
+    vcpus: u32,
+    ram_mib: u32,
+    specs: &ExtraSpecs,
+    resources: &BTreeMap<Name, u32>,
+) -> Result<Size, Invalid> {
+    let sane = (1..=MOST_VCPUS).contains(&vcpus);
+    Invalid::unless(sane, "vcpus", format_args!("must be from 1 to {MOST_VCPUS}"))?;
+    Invalid::unless(ram_mib > 0, "ram_mib", "must be at least 1")?;
+    if let Some(class) = resources.keys().find(|class| flavor::is_cpu_or_ram(class.as_str())) {
+        return Err(Invalid::new(format!("resources.{class}"), "belongs in `vcpus` or `ram_mib`"));
+    }
+    // A misspelt level would sell a VM with no guarantee as if it had one.
+    let is_ours = |key: &&String| key.to_ascii_lowercase().starts_with("berth:");
+    let known = [CPU_LEVEL_SPEC, APPLICATION_HINT];
+    if let Some(key) = specs.keys().filter(is_ours).find(|key| !known.contains(&key.as_str())) {
+        let message = format!("Berth's extra specs are: {}", known.join(", "));
+        return Err(Invalid::new(format!("extra_specs.{key}"), message));
+    }
+    let level = flavor::cpu_level(specs).map_err(|error| {
+        Invalid::new(format!("extra_specs.{CPU_LEVEL_SPEC}"), error.to_string())
+    })?;
+    let resources = resources.iter().map(|(class, n)| (class.clone(), (*n).into())).collect();
+    let mut size = Size::new(vcpus, ram_mib, level).claiming(resources);
+    size.huge_pages = flavor::wants_huge_pages(specs);
+    if flavor::is_pinned(specs) && size.pinned_cpus() == 0 {
+        // With no pinned CPUs of their own to count against, they take whole cores.
+        size.cpu_level = Some(CpuLevel::DEDICATED);
+    }
+    Ok(size)
+}

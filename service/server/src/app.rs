@@ -1,0 +1,75 @@
+//! What the API and the loops of one replica share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use berth_engine::audit::{Audit, Findings};
+use berth_engine::hold::Hold;
+use berth_engine::isolation::Owner;
+
+use crate::clock;
+use crate::cloud::Cloud;
+use crate::follow::Follower;
+use crate::metrics::Metrics;
+use crate::settings::Settings;
+use crate::store::tokens::Tokens;
+use crate::store::{Stamp, Store};
+
+pub struct App {
+    pub settings: Settings,
+    pub store: Store,
+    pub tokens: Tokens,
+    /// `None` when no cloud is configured.
+    pub follower: Option<Arc<Follower>>,
+    pub metrics: Metrics,
+    pub leading: AtomicBool,
+    pub draining: AtomicBool,
+    /// Requests on this replica that holds are keeping waiting.
+    pub waiting: AtomicU32,
+    last_audit: tokio::sync::Mutex<Option<(Stamp, Arc<Findings>)>>,
+}
+
+impl App {
+    pub fn new(settings: Settings, store: Store, cloud: Option<Cloud>) -> Self {
+        Self {
+            tokens: Tokens::new(store.pool().clone()),
+            follower: cloud.map(|cloud| Arc::new(Follower::new(cloud, store.clone()))),
+            settings,
+            store,
+            metrics: Metrics::default(),
+            leading: AtomicBool::new(false),
+            draining: AtomicBool::new(false),
+            waiting: AtomicU32::new(0),
+            last_audit: Default::default(),
+        }
+    }
+
+    /// Whether Berth knows enough of the cloud to decide.
+    pub fn is_synced(&self) -> bool {
+        self.follower.as_ref().is_none_or(|follower| follower.is_synced())
+    }
+
+    pub fn is_overdue(&self, hold: &Hold) -> bool {
+        let age = clock::now().seconds_since(hold.opened_at);
+        age as f64 >= self.settings.decisions.hold_alert_s.0.as_secs_f64()
+    }
+
+    /// The audit of every rule, run again only if the fleet has changed.
+    pub async fn findings(&self) -> Arc<Findings> {
+        let mut last = self.last_audit.lock().await;
+        let stamp = self.store.stamp();
+        if let Some((_, findings)) = last.as_ref().filter(|(audited, _)| *audited == stamp) {
+            return findings.clone();
+        }
+        last.insert((stamp, Arc::new(self.audit(None).await))).1.clone()
+    }
+
+    pub async fn audit(&self, only: Option<Owner>) -> Findings {
+        let store = self.store.clone();
+        let audit = move || store.read(|fleet| Audit::gather(fleet, only.as_ref())).run();
+        match tokio::task::spawn_blocking(audit).await {
+            Ok(findings) => findings,
+            Err(error) => std::panic::resume_unwind(error.into_panic()),
+        }
+    }
+}

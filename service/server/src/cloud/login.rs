@@ -1,0 +1,190 @@
+//! Credentials, from the places where the `openstack` client looks for them.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use config::{Config, Environment, File, FileFormat};
+use openstack::IdOrName;
+use openstack::auth::Password;
+use openstack::session::Session;
+use osauth::identity::ApplicationCredential;
+use serde::Deserialize;
+
+/// No `Debug`: it holds secrets.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Auth {
+    auth_url: Option<String>,
+    username: Option<String>,
+    user_id: Option<String>,
+    password: Option<String>,
+    user_domain_name: Option<String>,
+    user_domain_id: Option<String>,
+    project_name: Option<String>,
+    project_id: Option<String>,
+    project_domain_name: Option<String>,
+    project_domain_id: Option<String>,
+    domain_name: Option<String>,
+    application_credential_id: Option<String>,
+    application_credential_name: Option<String>,
+    application_credential_secret: Option<String>,
+}
+
+/// One entry of clouds.yaml. The keys that only other clients use are ignored.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Login {
+    auth: Auth,
+    auth_type: Option<String>,
+    region_name: Option<String>,
+    interface: Option<String>,
+    cacert: Option<PathBuf>,
+    verify: Option<bool>,
+    compute_endpoint_override: Option<String>,
+    placement_endpoint_override: Option<String>,
+    identity_endpoint_override: Option<String>,
+}
+
+impl Login {
+    /// The named entry of clouds.yaml, else `OS_CLOUD`'s, else the `OS_*` variables, else none.
+    pub fn find(name: Option<&str>) -> Result<Option<Self>> {
+        let from_env = std::env::var("OS_CLOUD").ok().filter(|name| !name.is_empty());
+        if let Some(name) = name.or(from_env.as_deref()) {
+            return Self::from_files(name).map(Some);
+        }
+        let variables = Environment::with_prefix("OS").ignore_empty(true);
+        let variables = Config::builder().add_source(variables).build()?;
+        let auth: Auth = variables.clone().try_deserialize()?;
+        Ok(auth.auth_url.is_some().then_some(Self { auth, ..variables.try_deserialize()? }))
+    }
+
+    fn from_files(name: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Clouds {
+            clouds: HashMap<String, config::Value>,
+        }
+        let path = locate("OS_CLIENT_CONFIG_FILE", "clouds")
+            .context("found no clouds.yaml in ., ~/.config/openstack or /etc/openstack")?;
+        let read = || {
+            let mut files = Config::builder();
+            for path in
+                [Some(path.clone()), locate("OS_CLIENT_SECURE_FILE", "secure")].iter().flatten()
+            {
+                files = files.add_source(File::from(path.as_path()).format(FileFormat::Yaml));
+            }
+            let Clouds { mut clouds } = files.build()?.try_deserialize()?;
+            let mut names: Vec<String> = clouds.keys().cloned().collect();
+            names.sort();
+            let entry = clouds.remove(name);
+            let entry = entry.with_context(|| format!("it has only: {}", names.join(", ")))?;
+            anyhow::Ok(entry.try_deserialize()?)
+        };
+        read().with_context(|| format!("cannot read the cloud `{name}` from {}", path.display()))
+    }
+
+    pub(super) fn client(&self, timeout: Duration) -> Result<reqwest::Client> {
+        let mut client = reqwest::Client::builder()
+            .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
+            .timeout(timeout)
+            // A redirect would carry the token to wherever it points.
+            .redirect(reqwest::redirect::Policy::none())
+            .danger_accept_invalid_certs(self.verify == Some(false));
+        if let Some(path) = &self.cacert {
+            let context = || format!("cannot read the CA file {}", path.display());
+            let pem = std::fs::read(path).with_context(context)?;
+            for certificate in reqwest::Certificate::from_pem_bundle(&pem).with_context(context)? {
+                client = client.add_root_certificate(certificate);
+            }
+        }
+        Ok(client.build()?)
+    }
+
+    /// Checks that nothing is missing, without asking Keystone.
+    pub(super) fn credentials(&self) -> Result<Credentials> {
+        let auth = self.auth.clone();
+        let need = |value: Option<String>, key: &str| {
+            value.ok_or_else(|| anyhow!("`{key}` (or OS_{}) is missing", key.to_uppercase()))
+        };
+        let url = need(auth.auth_url, "auth_url")?;
+        let has_secret = auth.application_credential_secret.is_some();
+        let implied = if has_secret { "v3applicationcredential" } else { "password" };
+        match self.auth_type.as_deref().unwrap_or(implied) {
+            "v3applicationcredential" => {
+                let secret =
+                    need(auth.application_credential_secret, "application_credential_secret")?;
+                let credential =
+                    match (auth.application_credential_id, auth.application_credential_name) {
+                        (None, Some(name)) => {
+                            let user = need(auth.user_id, "user_id")?;
+                            ApplicationCredential::with_user_id(url, name, secret, user)
+                        }
+                        (id, _) => ApplicationCredential::new(
+                            url,
+                            need(id, "application_credential_id")?,
+                            secret,
+                        ),
+                    };
+                Ok(Credentials::Application(credential?))
+            }
+            "password" | "v3password" => {
+                // The `openstack` crate takes a user's domain by name only.
+                let named = auth.user_domain_name.or(auth.domain_name.clone());
+                let domain = match (named, auth.user_domain_id.as_deref()) {
+                    (None, None | Some("default")) => "Default".to_owned(),
+                    (name, _) => need(name, "user_domain_name")?,
+                };
+                let (user, password) =
+                    (need(auth.username, "username")?, need(auth.password, "password")?);
+                let project = match auth.project_id {
+                    Some(id) => IdOrName::Id(id),
+                    None => IdOrName::Name(need(auth.project_name, "project_name")?),
+                };
+                let project_domain = (auth.project_domain_id.map(IdOrName::Id))
+                    .or(auth.project_domain_name.or(auth.domain_name).map(IdOrName::Name))
+                    .unwrap_or_else(|| IdOrName::Id("default".into()));
+                let password = Password::new(url, user, password, domain)?;
+                Ok(Credentials::Password(password.with_project_scope(project, project_domain)))
+            }
+            other => bail!("`auth_type: {other}` is not a password or an application credential"),
+        }
+    }
+
+    pub(super) async fn session(&self, client: reqwest::Client) -> Result<Session> {
+        let mut session = match self.credentials()? {
+            Credentials::Password(auth) => Session::new_with_client(client, auth).await,
+            Credentials::Application(auth) => Session::new_with_client(client, auth).await,
+        }
+        .context("Keystone did not let Berth log in")?;
+        if let Some(region) = &self.region_name {
+            session.set_region(region);
+        }
+        if let Some(interface) = &self.interface {
+            session.set_endpoint_interface(interface.parse()?);
+        }
+        let overrides = [
+            ("compute", &self.compute_endpoint_override),
+            ("placement", &self.placement_endpoint_override),
+            ("identity", &self.identity_endpoint_override),
+        ];
+        for (service, url) in overrides.into_iter().filter_map(|(s, url)| Some((s, url.as_ref()?)))
+        {
+            session.endpoint_overrides_mut().insert(service.into(), url.parse()?);
+        }
+        Ok(session)
+    }
+}
+
+pub(super) enum Credentials {
+    Password(Password),
+    Application(ApplicationCredential),
+}
+
+fn locate(variable: &str, stem: &str) -> Option<PathBuf> {
+    let home = std::env::home_dir().map(|home| home.join(".config/openstack"));
+    let folders = [Some(".".into()), home, Some("/etc/openstack".into())].into_iter().flatten();
+    let mut usual =
+        folders.flat_map(|dir| ["yaml", "yml"].map(|ext| dir.join(format!("{stem}.{ext}"))));
+    std::env::var_os(variable).map(PathBuf::from).or_else(|| usual.find(|path| path.is_file()))
+}

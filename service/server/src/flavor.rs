@@ -1,0 +1,39 @@
+//! What a flavor's extra specs say about a VM's size.
+
+use std::collections::BTreeMap;
+
+use berth_engine::size::{BadLevel, CPU_LEVEL_SPEC, CpuLevel, PINNED_CPUS, Resources};
+
+pub type ExtraSpecs = BTreeMap<String, String>;
+
+pub fn cpu_level(specs: &ExtraSpecs) -> Result<Option<CpuLevel>, BadLevel> {
+    specs.get(CPU_LEVEL_SPEC).map(|level| level.parse()).transpose()
+}
+
+pub fn is_pinned(specs: &ExtraSpecs) -> bool {
+    specs.get("hw:cpu_policy").is_some_and(|policy| policy == "dedicated")
+}
+
+pub fn wants_huge_pages(specs: &ExtraSpecs) -> bool {
+    let small = ["small", "any", "4", "4KB"];
+    specs.get("hw:mem_page_size").is_some_and(|size| !small.contains(&size.as_str()))
+}
+
+/// What a server of this flavor claims besides shared CPUs and RAM. A `resources:` spec overrides
+/// the flavor's own figure, as in Nova.
+pub fn resources(specs: &ExtraSpecs, vcpus: u32, disk_gb: u64) -> Resources {
+    let pinned = if is_pinned(specs) { vcpus.into() } else { 0 };
+    let overrides = specs.iter().filter_map(|(key, amount)| {
+        Some((key.strip_prefix("resources:")?, amount.trim().parse::<u32>().ok()?.into()))
+    });
+    [("DISK_GB", disk_gb), (PINNED_CPUS, pinned)]
+        .into_iter()
+        .chain(overrides.filter(|(class, _)| !is_cpu_or_ram(class)))
+        .filter_map(|(class, amount)| Some((class.parse().ok()?, amount)))
+        .collect()
+}
+
+/// The two classes that a size has fields for.
+pub fn is_cpu_or_ram(class: &str) -> bool {
+    matches!(class, "VCPU" | "MEMORY_MB")
+}

@@ -1,0 +1,111 @@
+//! Turns Nova's answers about one server into the engine's evidence.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use berth_engine::evidence::{Migration, ReadStart, Server, Sighting};
+use berth_engine::ids::{HostId, InstanceId};
+use foldhash::{HashMap, HashSet};
+
+use super::Follower;
+use crate::clock;
+use crate::cloud::nova;
+use crate::store::Stamp;
+
+/// Servers and migrations name a hypervisor, and the fleet knows it by uuid.
+#[derive(Default)]
+pub(super) struct NodeNames {
+    built_at: Option<Stamp>,
+    hosts: HashMap<String, HostId>,
+    /// Nodes that had servers and were no known host. Most are bare metal.
+    strays: HashSet<String>,
+}
+
+/// The moment before a read, to be checked when its result is written.
+#[derive(Clone, Copy)]
+pub(super) struct Started {
+    pub stamp: Stamp,
+    pub read: ReadStart,
+}
+
+impl Follower {
+    pub(super) fn start_reading(&self) -> Started {
+        let stamp = self.store.stamp();
+        Started { stamp, read: ReadStart { version: stamp.version, time: clock::now() } }
+    }
+
+    fn node_names(&self) -> parking_lot::MutexGuard<'_, NodeNames> {
+        let (mut nodes, stamp) = (self.nodes.lock(), self.store.stamp());
+        if nodes.built_at != Some(stamp) {
+            self.store.read(|fleet| {
+                let current = nodes.built_at.is_some_and(|built| {
+                    built.version <= stamp.version && !fleet.hosts_changed_since(built.version)
+                });
+                if !current {
+                    let hosts = fleet.hosts().iter().map(|state| &state.host);
+                    nodes.hosts = hosts.map(|host| (host.name.to_string(), host.uuid)).collect();
+                }
+            });
+            nodes.built_at = Some(stamp);
+        }
+        nodes
+    }
+
+    fn host_named(&self, node: Option<&str>) -> Option<HostId> {
+        let (node, mut nodes) = (node?, self.node_names());
+        let host = nodes.hosts.get(node).copied();
+        if host.is_none() {
+            nodes.strays.insert(node.to_owned());
+        }
+        host
+    }
+
+    /// Whether a node whose servers were skipped has since become a host.
+    pub(super) fn found_a_stray_node(&self) -> bool {
+        let NodeNames { hosts, strays, .. } = &mut *self.node_names();
+        strays.extract_if(|node| hosts.contains_key(node)).count() > 0
+    }
+
+    pub(super) fn sighting(
+        &self,
+        server: Option<&nova::Server>,
+        migration: Option<&nova::Migration>,
+    ) -> Result<Sighting> {
+        let Some(server) = server.filter(|server| !server.is_deleted()) else {
+            return Ok(Sighting::Deleted);
+        };
+        let Some(phase) = server.phase() else { return Ok(Sighting::Unknown) };
+        let node =
+            server.node.as_ref().context("Nova hides servers' hosts: Berth needs `admin`")?;
+        Ok(Sighting::Seen(Server {
+            project: server.tenant_id.clone(),
+            host: self.host_named(node.as_deref()),
+            size: Arc::new(server.size()),
+            phase,
+            migration: migration.filter(|latest| !latest.has_ended()).map(|latest| Migration {
+                source: self.host_named(latest.source_node.as_deref()),
+                destination: self.host_named(latest.dest_node.as_deref()),
+                running: !latest.is_revertible(),
+            }),
+        }))
+    }
+
+    /// One call, which is enough for a server that is not being moved.
+    pub(super) async fn glance_at(&self, id: InstanceId) -> Result<Sighting> {
+        self.sighting(self.cloud.server(id).await?.as_ref(), None)
+    }
+
+    /// The migration is read first, so that one that has ended shows in the server. If there was
+    /// none it is read again, since a cell that is down shows none either.
+    pub(super) async fn inspect(&self, id: InstanceId) -> Result<Sighting> {
+        let mut migration = self.cloud.latest_migration(id).await?;
+        let server = self.cloud.server(id).await?;
+        if migration.is_none() && server.is_some() {
+            migration = self.cloud.latest_migration(id).await?;
+            if migration.is_some() {
+                return Ok(Sighting::Unknown);
+            }
+        }
+        self.sighting(server.as_ref(), migration.as_ref())
+    }
+}

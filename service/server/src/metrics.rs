@@ -1,0 +1,65 @@
+//! What Prometheus scrapes. No label comes from the cloud, so the number of series is fixed.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::app::App;
+
+pub struct Metrics {
+    decisions: Family<[(&'static str, &'static str); 1], Counter>,
+    decision_seconds: Histogram,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let decision_seconds = Histogram::new(exponential_buckets(0.0005, 2.0, 15));
+        Self { decisions: Family::default(), decision_seconds }
+    }
+}
+
+impl Metrics {
+    pub fn decided(&self, outcome: &'static str, took: Duration) {
+        self.decisions.get_or_create(&[("outcome", outcome)]).inc();
+        self.decision_seconds.observe(took.as_secs_f64());
+    }
+}
+
+pub async fn render(app: &App) -> Result<String, std::fmt::Error> {
+    let mut registry = Registry::with_prefix("berth");
+    let Metrics { decisions, decision_seconds } = &app.metrics;
+    registry.register("decisions", "Scheduling rounds, by outcome", decisions.clone());
+    registry.register("decision_seconds", "Time to answer a round", decision_seconds.clone());
+
+    let findings = app.findings().await;
+    let mut gauge = |name, help, value: usize| {
+        registry.register(name, help, ConstGauge::new(value as i64));
+    };
+    gauge("violations", "Rules that running VMs break", findings.violations.len());
+    gauge("unlabelled_hosts", "Hosts that a rule cannot use", findings.unlabelled_hosts.len());
+    app.store.read(|fleet| {
+        let overdue = fleet.holds().take_while(|hold| app.is_overdue(hold)).count();
+        gauge("hosts", "Hosts", fleet.hosts().len());
+        gauge("instances", "VMs that are on a host", fleet.instances().len());
+        gauge("holds", "Open holds", fleet.holds().len());
+        gauge("holds_overdue", "Holds that Nova may have abandoned", overdue);
+    });
+    let leading = app.leading.load(Ordering::Relaxed);
+    gauge("leader", "Whether this replica runs the background loops", leading.into());
+    gauge("database_up", "Whether the database answers", app.store.is_up().into());
+    if let Some(cursor) = app.store.cloud_cursor() {
+        let age = (chrono::Utc::now() - cursor).num_seconds().max(0);
+        gauge(
+            "sync_age_seconds",
+            "Time since the cloud was last read in full or in step",
+            age as _,
+        );
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
+}

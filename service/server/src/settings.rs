@@ -1,0 +1,112 @@
+//! How one replica is set up. What all replicas share is policy, and lives in Postgres.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use config::{Config, File, FileFormat};
+use serde::Deserialize;
+
+/// A duration that a config file gives in seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Seconds(pub Duration);
+
+impl Seconds {
+    pub const fn new(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+}
+
+impl TryFrom<f64> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        let sane = (0.01..=31_536_000.0).contains(&seconds);
+        sane.then(|| Self(Duration::from_secs_f64(seconds)))
+            .ok_or("must be from 0.01 seconds to a year")
+    }
+}
+
+/// No `Debug`: the database's URL can hold a password.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub state_dir: PathBuf,
+    /// Without it, a private cluster runs in `state_dir`.
+    pub database_url: Option<String>,
+    pub cloud: CloudSettings,
+    pub decisions: DecisionSettings,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CloudSettings {
+    /// An entry of clouds.yaml.
+    pub name: Option<String>,
+    pub sync_interval_s: Seconds,
+    pub full_sync_interval_s: Seconds,
+    pub page_size: u32,
+    pub timeout_s: Seconds,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DecisionSettings {
+    /// How long a request that only holds are blocking may wait for them to end.
+    pub hold_wait_s: Seconds,
+    /// The age at which a hold counts as overdue.
+    pub hold_alert_s: Seconds,
+    pub retention_days: u16,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let home = std::env::home_dir().map(|home| home.join(".local/state"));
+        let states = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).or(home);
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8788).into(),
+            state_dir: states.unwrap_or_else(|| "/var/lib".into()).join("berth"),
+            database_url: None,
+            cloud: CloudSettings::default(),
+            decisions: DecisionSettings::default(),
+        }
+    }
+}
+
+impl Default for CloudSettings {
+    fn default() -> Self {
+        Self {
+            name: None,
+            sync_interval_s: Seconds::new(10),
+            full_sync_interval_s: Seconds::new(600),
+            page_size: 1000,
+            timeout_s: Seconds::new(30),
+        }
+    }
+}
+
+impl Default for DecisionSettings {
+    fn default() -> Self {
+        Self { hold_wait_s: Seconds::new(5), hold_alert_s: Seconds::new(900), retention_days: 30 }
+    }
+}
+
+impl Settings {
+    pub fn from_file(path: &Path) -> Result<Self> {
+        let read = || {
+            let text = std::fs::read_to_string(path)?;
+            let config = Config::builder().add_source(File::from_str(&text, FileFormat::Toml));
+            let settings: Self = config.build()?.try_deserialize()?;
+            ensure!(settings.cloud.page_size > 0, "`cloud.page_size` must be at least 1");
+            ensure!(
+                settings.decisions.retention_days > 0,
+                "`decisions.retention_days` must be at least 1"
+            );
+            Ok(settings)
+        };
+        read().with_context(|| format!("cannot use the config file {}", path.display()))
+    }
+}

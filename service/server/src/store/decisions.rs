@@ -1,0 +1,255 @@
+//! What is kept of each decision, so that it can be explained without the fleet that it saw.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use berth_engine::decide::Rejection;
+use berth_engine::fleet::Fleet;
+use berth_engine::hold::{Hold, Operation};
+use berth_engine::ids::{DecisionId, HostId, InstanceId, RequestId, Timestamp};
+use berth_engine::instance::Belonging;
+use berth_engine::search::Search;
+use berth_engine::size::Size;
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
+use sqlx::types::Json;
+use sqlx::{PgConnection, PgPool};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Term {
+    pub value: f64,
+    pub weight: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Shortlisted {
+    pub uuid: HostId,
+    /// The sum of each term's value times its weight.
+    pub score: f64,
+    /// Nova gets to it only if a claim or a build fails.
+    pub spare: bool,
+    pub terms: BTreeMap<std::borrow::Cow<'static, str>, Term>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ShimMode {
+    #[default]
+    Enforce,
+    /// The decision is recorded, and Nova chooses by itself.
+    Shadow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnOutage {
+    #[default]
+    Refuse,
+    Pass,
+}
+
+/// How the calling shim is set up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shim {
+    pub mode: ShimMode,
+    pub on_outage: OnOutage,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub id: DecisionId,
+    pub request: RequestId,
+    pub instance: InstanceId,
+    pub hold: Option<DecisionId>,
+    pub belonging: Belonging,
+    pub size: Arc<Size>,
+    pub operation: Operation,
+    pub count: u32,
+    pub unplaced: u32,
+    pub shim: Shim,
+    pub made_at: Timestamp,
+    pub waited_ms: u64,
+    pub policy_version: u32,
+    pub search: Search,
+    pub seed: u64,
+    pub shortlist: Vec<Shortlisted>,
+    pub outranked: usize,
+    pub rejections: Vec<(Rejection, usize)>,
+    pub notes: Vec<String>,
+}
+
+impl Record {
+    /// How many candidates were rejected for each reason.
+    pub fn rejected(&self) -> BTreeMap<&'static str, usize> {
+        let mut counts = BTreeMap::new();
+        for (rejection, count) in &self.rejections {
+            *counts.entry(rejection.reason()).or_default() += count;
+        }
+        counts
+    }
+}
+
+pub struct NewDecision {
+    pub record: Record,
+    /// The outranked hosts, then those of each rejection in turn.
+    pub hosts: Vec<HostId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HoldEnd {
+    pub at: Timestamp,
+    /// By an operator, and not on evidence.
+    pub released: bool,
+    pub landings: BTreeMap<InstanceId, HostId>,
+}
+
+impl HoldEnd {
+    /// `fleet` must already know where the hold's instances are.
+    pub fn new(fleet: &Fleet, hold: &Hold, released: bool) -> Self {
+        let host_of = |id| Some((id, fleet.instance(id)?.places.first()?.host));
+        let landings = hold.instances.iter().filter_map(|held| host_of(held.uuid)).collect();
+        Self { at: crate::clock::now(), released, landings }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct HostNumbers(HashMap<HostId, i32>);
+
+impl HostNumbers {
+    async fn of(&mut self, connection: &mut PgConnection, hosts: &[HostId]) -> Result<Vec<i32>> {
+        loop {
+            if let Some(numbers) = hosts.iter().map(|host| self.0.get(host).copied()).collect() {
+                return Ok(numbers);
+            }
+            let new = hosts.iter().filter(|host| !self.0.contains_key(host)).map(|host| host.0);
+            let rows: Vec<(Uuid, i32)> = sqlx::query_as(
+                "WITH known AS (SELECT uuid, number FROM host_numbers WHERE uuid = ANY($1)),
+                      added AS (INSERT INTO host_numbers (uuid)
+                                SELECT unnest($1) EXCEPT SELECT uuid FROM known
+                                RETURNING uuid, number)
+                 SELECT * FROM known UNION ALL SELECT * FROM added",
+            )
+            .bind(new.collect::<Vec<_>>())
+            .fetch_all(&mut *connection)
+            .await?;
+            self.0.extend(rows.into_iter().map(|(uuid, number)| (HostId(uuid), number)));
+        }
+    }
+}
+
+/// A decision that paused for spares is stored twice under one id, and the last one stands.
+pub(super) async fn save(
+    connection: &mut PgConnection,
+    decisions: &[NewDecision],
+    numbers: &mut HostNumbers,
+) -> Result<()> {
+    let (mut ids, mut requests, mut instances, mut holds) = (vec![], vec![], vec![], vec![]);
+    let (mut docs, mut hosts, mut ends) = (vec![], vec![], vec![0]);
+    let mut seen = HashSet::default();
+    for NewDecision { record, hosts: listed } in decisions.iter().rev() {
+        if seen.insert(record.id) {
+            ids.push(record.id.0);
+            requests.push(record.request.as_str());
+            instances.push(record.instance.0);
+            holds.push(record.hold.map(|hold| hold.0));
+            docs.push(serde_json::to_string(record)?);
+            hosts.append(&mut numbers.of(connection, listed).await?);
+            ends.push(i32::try_from(hosts.len())?);
+        }
+    }
+    if ids.is_empty() {
+        return Ok(());
+    }
+    // Postgres has no ragged arrays, so all the hosts travel in one and each row takes its slice.
+    sqlx::query(
+        "INSERT INTO decisions (id, request, instance, hold, doc, hosts)
+         SELECT id, request, instance, hold, doc::json, ($6::integer[])[start + 1 : stop]
+         FROM unnest($1, $2, $3, $4, $5, $7, $8) AS new (id, request, instance, hold, doc, start, stop)
+         ON CONFLICT (id) DO UPDATE
+         SET hold = coalesce(excluded.hold, decisions.hold), doc = excluded.doc, hosts = excluded.hosts",
+    )
+    .bind(&ids)
+    .bind(requests)
+    .bind(instances)
+    .bind(holds)
+    .bind(docs)
+    .bind(hosts)
+    .bind(&ends[..ids.len()])
+    .bind(&ends[1..])
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+pub(super) async fn save_hold_ends(
+    connection: &mut PgConnection,
+    ends: &[(DecisionId, HoldEnd)],
+) -> Result<()> {
+    if ends.is_empty() {
+        return Ok(());
+    }
+    let (holds, docs): (Vec<Uuid>, Vec<_>) = ends.iter().map(|(id, end)| (id.0, Json(end))).unzip();
+    sqlx::query(
+        "INSERT INTO hold_ends (hold, doc) SELECT * FROM unnest($1, $2::jsonb[]) ON CONFLICT DO NOTHING",
+    )
+    .bind(holds)
+    .bind(docs)
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+pub struct StoredDecision {
+    pub record: Record,
+    pub outranked: Vec<HostId>,
+    pub rejections: Vec<(Rejection, Vec<HostId>)>,
+    pub hold_end: Option<HoldEnd>,
+}
+
+/// Every field that is set must match.
+#[derive(Default)]
+pub struct Filter {
+    pub id: Option<DecisionId>,
+    pub instance: Option<InstanceId>,
+    pub request: Option<RequestId>,
+    pub before: Option<DecisionId>,
+}
+
+/// Newest first.
+pub async fn find(pool: &PgPool, filter: &Filter, limit: u32) -> sqlx::Result<Vec<StoredDecision>> {
+    type Row = (Json<Record>, Option<Uuid>, Vec<Uuid>, Option<Json<HoldEnd>>);
+    let rows: Vec<Row> = sqlx::query_as(
+        "SELECT decisions.doc, decisions.hold,
+                ARRAY(SELECT uuid FROM unnest(hosts) WITH ORDINALITY AS listed (number, position)
+                      JOIN host_numbers USING (number) ORDER BY position),
+                hold_ends.doc
+         FROM decisions LEFT JOIN hold_ends USING (hold)
+         WHERE ($1::uuid IS NULL OR id = $1) AND ($2::uuid IS NULL OR instance = $2)
+           AND ($3::text IS NULL OR request = $3) AND ($4::uuid IS NULL OR id < $4)
+         ORDER BY id DESC LIMIT $5",
+    )
+    // A plan that is kept would have to suit every filter, and would use no index.
+    .persistent(false)
+    .bind(filter.id.map(|id| id.0))
+    .bind(filter.instance.map(|id| id.0))
+    .bind(filter.request.as_ref().map(RequestId::as_str))
+    .bind(filter.before.map(|id| id.0))
+    .bind(i64::from(limit))
+    .fetch_all(pool)
+    .await?;
+    let decision = |(Json(record), hold, hosts, hold_end): Row| {
+        let mut hosts = hosts.into_iter().map(HostId);
+        let mut take = |count| hosts.by_ref().take(count).collect();
+        StoredDecision {
+            outranked: take(record.outranked),
+            rejections: record.rejections.iter().map(|(why, n)| (why.clone(), take(*n))).collect(),
+            hold_end: hold_end.map(|end| end.0),
+            record: Record { hold: hold.map(DecisionId), ..record },
+        }
+    };
+    Ok(rows.into_iter().map(decision).collect())
+}

@@ -1,0 +1,185 @@
+//! The fleet in memory, with Postgres as the arbiter between replicas.
+//!
+//! Every write takes one lock, catches up on the log, runs against the fleet and commits, so
+//! writes are serial across all replicas. Those that arrive together share a commit.
+
+pub mod decisions;
+pub mod leadership;
+mod log;
+pub mod prune;
+mod records;
+pub mod tokens;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_engine::fleet::{Change, Fleet};
+use berth_engine::ids::{DecisionId, Version};
+use chrono::{DateTime, Utc};
+use parking_lot::RwLock;
+use sqlx::PgPool;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use self::decisions::{HoldEnd, NewDecision};
+use self::writer::{Job, Writer};
+
+/// More writes than this are refused at once, so that a caller can try another replica.
+const LONGEST_QUEUE: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    #[error("the database is not answering")]
+    Database,
+    #[error("too many requests are queued")]
+    Overloaded,
+}
+
+/// A point in the committed history, to compare with after a slow read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    /// Counts this replica's reloads. A reload can turn the version back.
+    epoch: u64,
+    pub version: Version,
+}
+
+/// What the writer last saw committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Status {
+    up: bool,
+    stamp: Stamp,
+    cloud_cursor: Option<DateTime<Utc>>,
+}
+
+/// What one commit will write.
+#[derive(Default)]
+struct Pending {
+    changes: Vec<Change>,
+    decisions: Vec<NewDecision>,
+    hold_ends: Vec<(DecisionId, HoldEnd)>,
+    cloud_cursor: Option<DateTime<Utc>>,
+}
+
+/// The fleet as it stands across all replicas, for the length of one write.
+pub struct Txn<'a> {
+    fleet: &'a mut Fleet,
+    pending: &'a mut Pending,
+    epoch: u64,
+}
+
+impl Txn<'_> {
+    pub fn fleet(&self) -> &Fleet {
+        self.fleet
+    }
+
+    /// Whether `stamp` is from this history. If not, its version means nothing.
+    pub fn descends_from(&self, stamp: Stamp) -> bool {
+        stamp.epoch == self.epoch
+    }
+
+    pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
+        let start = self.pending.changes.len();
+        self.pending.changes.extend(changes);
+        self.fleet.apply(self.pending.changes[start..].iter().cloned());
+    }
+
+    pub fn record_decision(&mut self, decision: NewDecision) {
+        self.pending.decisions.push(decision);
+    }
+
+    pub fn record_hold_end(&mut self, hold: DecisionId, end: HoldEnd) {
+        self.pending.hold_ends.push((hold, end));
+    }
+
+    pub fn advance_cloud_cursor(&mut self, to: DateTime<Utc>) {
+        self.pending.cloud_cursor = self.pending.cloud_cursor.max(Some(to));
+    }
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pool: PgPool,
+    fleet: Arc<RwLock<Fleet>>,
+    jobs: mpsc::Sender<Job>,
+    status: watch::Receiver<Status>,
+}
+
+impl Store {
+    /// Migrates the database and loads the fleet.
+    pub async fn open(options: PgConnectOptions) -> anyhow::Result<Self> {
+        let options = options.application_name("berth");
+        let pool = PgPoolOptions::new().max_connections(8).acquire_timeout(Duration::from_secs(3));
+        let pool = pool.connect_lazy_with(options.clone());
+        // Not through the pool, which would report any failure to connect as a timeout.
+        let mut connection = log::connect(&options).await?;
+        sqlx::migrate!("../../migrations").run(&mut connection).await?;
+
+        let fleet = Arc::new(RwLock::new(Fleet::default()));
+        let (jobs, queue) = mpsc::channel(LONGEST_QUEUE);
+        let (publish, status) = watch::channel(Status::default());
+        Writer::start(options, connection, fleet.clone(), queue, publish).await?;
+        Ok(Self { pool, fleet, jobs, status })
+    }
+
+    /// For the tables that are not part of the fleet.
+    pub fn pool(&self) -> &PgPool {
+        &self.pool
+    }
+
+    /// Reads memory, which may lag another replica by a moment. Writes wait for `look`.
+    pub fn read<T>(&self, look: impl FnOnce(&Fleet) -> T) -> T {
+        look(&self.fleet.read())
+    }
+
+    /// Reads after catching up with all that any replica has acknowledged.
+    pub async fn read_latest<T>(&self, look: impl FnOnce(&Fleet) -> T) -> Result<T, Unavailable> {
+        let (reply, answer) = oneshot::channel();
+        self.submit(Job::CatchUp(reply), answer).await?;
+        Ok(self.read(look))
+    }
+
+    /// Returns once the write is durable. A write that is given up before its turn is not run.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Txn) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let (reply, answer) = oneshot::channel();
+        let job = Job::Write(Box::new(move |txn| {
+            let outcome = (!reply.is_closed()).then(|| work(txn));
+            Box::new(move || drop(outcome.map(|outcome| reply.send(outcome))))
+        }));
+        self.submit(job, answer).await
+    }
+
+    async fn submit<T>(&self, job: Job, answer: oneshot::Receiver<T>) -> Result<T, Unavailable> {
+        self.jobs.try_send(job).map_err(|error| match error {
+            mpsc::error::TrySendError::Full(_) => Unavailable::Overloaded,
+            mpsc::error::TrySendError::Closed(_) => Unavailable::Database,
+        })?;
+        answer.await.map_err(|_| Unavailable::Database)
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.status.borrow().stamp
+    }
+
+    /// Waits until the fleet has changed since `stamp`.
+    pub async fn changed_since(&self, stamp: Stamp) {
+        let _ = self.status.clone().wait_for(|status| status.stamp != stamp).await;
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.status.borrow().up
+    }
+
+    pub fn cloud_cursor(&self) -> Option<DateTime<Utc>> {
+        self.status.borrow().cloud_cursor
+    }
+
+    pub async fn close(&self) {
+        let _ = self.jobs.send(Job::Stop).await;
+        let closed = async { tokio::join!(self.jobs.closed(), self.pool.close()) };
+        let _ = tokio::time::timeout(Duration::from_secs(5), closed).await;
+    }
+}
