@@ -1,14 +1,15 @@
 //! `berth workload`: from traces to a shareable model, and from a model to new traces.
 
 use std::io::{self, Write};
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use berth_engine::size::Mib;
 use berth_sim::output::{distinct, save};
 use berth_sim::report::{Table, percent};
-use berth_sim::trace::{Trace, UsageWriter};
-use berth_sim::workload::{self, BUILT_IN, LevelMix, Model, Recipe, Spread, Workload};
+use berth_sim::trace::{Trace, Usage, UsageWriter};
+use berth_sim::workload::{self, BUILT_IN, LevelMix, Model, Recipe, Spread, Workload, periodicity};
 
 use crate::output;
 
@@ -20,6 +21,8 @@ pub enum Command {
     Analyze(Analyze),
     /// Draw a seeded workload of any size from a model
     Generate(Generate),
+    /// List the VMs of a usage trace whose CPU use repeats, as CSV
+    Periods(Periods),
 }
 
 #[derive(clap::Args)]
@@ -83,10 +86,22 @@ pub struct Generate {
     script: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+pub struct Periods {
+    usage: PathBuf,
+    /// The periods to look for
+    #[arg(long, value_delimiter = ',', default_value = "1,8,24")]
+    hours: Vec<NonZeroU16>,
+}
+
 pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Analyze(args) => analyze(args),
         Command::Generate(args) => generate(args),
+        Command::Periods(args) => {
+            let usage = Usage::read(&args.usage)?;
+            save_or_print(None, |out| periodicity::write_periods(&usage, &args.hours, out))
+        }
     }
 }
 

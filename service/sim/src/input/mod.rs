@@ -241,7 +241,8 @@ impl Table {
             .map_err(|_| self.bad(field, "not UTF-8; save the file as \"CSV UTF-8\""))?
             .trim();
         // A quote that follows a space is not CSV's own, so the parser has left it.
-        let unquoted = text.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
+        let spaced = |_: &&str| field.0.is_some_and(|i| self.records.raw(i).starts_with(b" "));
+        let unquoted = text.strip_prefix('"').filter(spaced).and_then(|t| t.strip_suffix('"'));
         let text = crate::output::unguarded(unquoted.unwrap_or(text));
         Ok(Some(text).filter(|text| !text.is_empty()))
     }

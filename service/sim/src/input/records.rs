@@ -89,14 +89,20 @@ impl<R: BufRead> Records<R> {
         self.line
     }
 
-    /// A cell without the spaces around it. Those past the row's end are empty.
+    /// Cells past the row's end are empty.
     #[inline]
-    pub fn cell(&self, index: usize) -> &[u8] {
+    pub fn raw(&self, index: usize) -> &[u8] {
         if index >= self.cells {
             return &[];
         }
         let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        self.bytes[start..self.ends[index]].trim_ascii()
+        &self.bytes[start..self.ends[index]]
+    }
+
+    /// A cell without the spaces around it.
+    #[inline]
+    pub fn cell(&self, index: usize) -> &[u8] {
+        self.raw(index).trim_ascii()
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &[u8]> {

@@ -14,8 +14,8 @@ const MEMORY_S: f64 = 3_600.0;
 /// Periodic VMs peak around 14:00, as those that serve people in one region do.
 const BUSIEST_S: f64 = 14.0 * 3_600.0;
 const BUSIEST_DEVIATION_S: f64 = 2.0 * 3_600.0;
-/// The noise on a periodic VM's daily wave, whose amplitude is 1.
-const PERIODIC_NOISE: f64 = 0.2;
+/// The deviation of a periodic VM's own pattern, around a daily wave whose amplitude is 1.
+const OWN_PATTERN: f64 = 0.4;
 /// A normal distribution's 95th percentile, in deviations.
 const Z95: f64 = 1.645;
 /// The busiest twentieth of the samples alone contributes about this much of p95 to the mean.
@@ -78,16 +78,21 @@ impl Behaviour {
         Series { name: vm.name.clone(), sizes: vec![size], samples }
     }
 
-    /// The rises and falls, on no scale yet: Gaussian noise with memory, on a daily wave or alone.
+    /// The rises and falls, on no scale yet: Gaussian noise with memory. A periodic VM repeats one
+    /// day of it, on top of a wave.
     fn shape(&self, times: &[i64], step_s: i64, rng: &mut impl Rng) -> Vec<f64> {
         let kept = (-(step_s as f64) / MEMORY_S).exp();
         let fresh = (1.0 - kept * kept).sqrt();
-        let mut noise: f64 = rng.sample(StandardNormal);
+        let mut level: f64 = rng.sample(StandardNormal);
+        let noise = std::iter::repeat_with(|| {
+            level = kept * level + fresh * rng.sample::<f64, _>(StandardNormal);
+            level
+        });
+        let Some(busiest_s) = self.busiest_s else { return noise.take(times.len()).collect() };
+        let day: Vec<_> = noise.take((DAY_S / step_s + 1) as usize).collect();
         let level = |time: &i64| {
-            noise = kept * noise + fresh * rng.sample::<f64, _>(StandardNormal);
-            self.busiest_s.map_or(noise, |busiest| {
-                (TAU * (*time as f64 - busiest) / DAY_S as f64).cos() + PERIODIC_NOISE * noise
-            })
+            let wave = (TAU * (*time as f64 - busiest_s) / DAY_S as f64).cos();
+            wave + OWN_PATTERN * day[(time % DAY_S / step_s) as usize]
         };
         times.iter().map(level).collect()
     }
