@@ -13,7 +13,7 @@ use tracing_subscriber::EnvFilter;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Address and port to listen on [default: 127.0.0.1:8788]
+    /// Address and port to listen on [default: 127.0.0.1:8790]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// Folder for the admin token and, with no DATABASE_URL, a private Postgres cluster

@@ -67,7 +67,7 @@ impl Default for Settings {
         let home = std::env::home_dir().map(|home| home.join(".local/state"));
         let states = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).or(home);
         Self {
-            listen: (Ipv4Addr::LOCALHOST, 8788).into(),
+            listen: (Ipv4Addr::LOCALHOST, 8790).into(),
             state_dir: states.unwrap_or_else(|| "/var/lib".into()).join("berth"),
             database_url: None,
             cloud: CloudSettings::default(),
