@@ -51,14 +51,12 @@ pub async fn render(app: &App) -> Result<String, std::fmt::Error> {
     });
     let leading = app.leading.load(Ordering::Relaxed);
     gauge("leader", "Whether this replica runs the background loops", leading.into());
+    let waiting = app.waiting.load(Ordering::Relaxed) as usize;
+    gauge("decisions_waiting", "Requests that are waiting for holds to end", waiting);
     gauge("database_up", "Whether the database answers", app.store.is_up().into());
     if let Some(cursor) = app.store.cloud_cursor() {
         let age = (chrono::Utc::now() - cursor).num_seconds().max(0);
-        gauge(
-            "sync_age_seconds",
-            "Time since the cloud was last read in full or in step",
-            age as _,
-        );
+        gauge("sync_age_seconds", "Age of the last complete read of changes", age as _);
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
@@ -37,6 +37,8 @@ impl Service {
         let cloud = login.map(|login| Cloud::new(login, &settings.cloud)).transpose()?;
         let state = StateDir::open(&settings.state_dir)?;
         let (options, postgres) = if let Some(url) = &settings.database_url {
+            let is_postgres = ["postgres://", "postgresql://"].iter().any(|s| url.starts_with(s));
+            ensure!(is_postgres, "the database URL must start with postgres://");
             (url.parse().context("the database URL is not valid")?, None)
         } else {
             let folder = state.postgres();

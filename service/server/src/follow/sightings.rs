@@ -77,9 +77,15 @@ impl Follower {
         let Some(phase) = server.phase() else { return Ok(Sighting::Unknown) };
         let node =
             server.node.as_ref().context("Nova hides servers' hosts: Berth needs `admin`")?;
+        let host = self.host_named(node.as_deref());
+        let is_counted = || self.store.read(|fleet| fleet.instance(server.id).is_some());
+        if node.is_some() && host.is_none() && is_counted() {
+            // It has gone to a host that is too new to be known. Bare metal is never counted.
+            return Ok(Sighting::Unknown);
+        }
         Ok(Sighting::Seen(Server {
             project: server.tenant_id.clone(),
-            host: self.host_named(node.as_deref()),
+            host,
             size: Arc::new(server.size()),
             phase,
             migration: migration.filter(|latest| !latest.has_ended()).map(|latest| Migration {
