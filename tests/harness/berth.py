@@ -1,5 +1,7 @@
 """Berth's API, in the words that the tests use."""
 
+import uuid
+
 from keystoneauth1 import exceptions, session
 
 from harness.api import ApiError, Endpoint
@@ -43,12 +45,12 @@ class Berth(Endpoint):
     def wait_ready(self):
         wait_for(f"{self.url} to be ready", lambda: self.readiness().get("ready"), every_s=0.1)
 
-    def metric(self, name):
+    def metric(self, name, absent=None):
         """The sum of a metric over its labels."""
         lines = self.request("GET", "/metrics").text.splitlines()
         values = [float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{"))]
-        assert values, f"/metrics has no {name}"
-        return sum(values)
+        assert values or absent is not None, f"/metrics has no {name}"
+        return sum(values) if values else absent
 
     def set_rules(self, project, *rules):
         return self.put(f"/v1/projects/{project.id}/isolation", {"rules": rules})
@@ -65,6 +67,18 @@ class Berth(Endpoint):
     def decisions(self, server):
         """Newest first."""
         return self.get("/v1/decisions", instance=server.id)["decisions"]
+
+    def why_refused(self, server):
+        """The rejections of the server's latest decision, which must have found no host."""
+        decision = self.decisions(server)[0]
+        assert decision["hosts"] == [], decision
+        return decision["rejections"]
+
+    def ask(self, project, hosts, **fields):
+        """Ask for a decision as the shim would, on a VM that Nova has never heard of."""
+        question = {"request": f"req-{uuid.uuid4()}", "instance": str(uuid.uuid4()), "project": project.id}
+        question |= {"vcpus": 1, "ram_mib": 1024, "count": 1, "extra_specs": {}, "wait_ms": 0}
+        return self.post("/v1/decisions", {**question, "candidates": [host.uuid for host in hosts], **fields})
 
     def residents(self, host):
         return {resident["uuid"] for resident in self.get(f"/v1/hosts/{host.uuid}")["residents"]}
@@ -89,9 +103,9 @@ class Berth(Endpoint):
             for name, levels in cloud.labels.items():
                 for level, domains in levels.items():
                     assert set(seen[name]["domains"].get(level, ())) == domains, seen[name]
-            residents = {(uuid, host) for host in cloud.hosts for uuid in self.residents(host)}
+            residents = {(each, host) for host in cloud.hosts for each in self.residents(host)}
             assert placed <= residents, f"Berth lacks {placed - residents}"
-            gone = {uuid for uuid, _ in residents} & cloud.deleted
+            gone = {each for each, _ in residents} & cloud.deleted
             assert not gone, f"Berth still has {gone}"
             return True
 

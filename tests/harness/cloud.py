@@ -63,6 +63,11 @@ class Server:
         assert status in (None, self.status), self
         return self
 
+    def reach(self, status):
+        """Wait for a status, after an action that Nova begins with no task to show for it."""
+        wait_for(f"{self} to be {status}", lambda: self.refresh().status == status and self.is_at_rest())
+        return self
+
     def act(self, action, arguments=None):
         """Start a server action as the administrator. `request` becomes its request id."""
         response = self._cloud.admin.nova.request("POST", f"/servers/{self.id}/action", {action: arguments})

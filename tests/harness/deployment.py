@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -16,6 +17,9 @@ from harness.waiting import wait_for
 
 BERTH_BIN = Path(os.environ.get("BERTH_BIN", ROOT / "target/debug/berth")).absolute()
 CONFIG = {"cloud": {"sync_interval_s": 1}}
+# The first call of each kind of read, for `wait_for_reads`.
+CHANGES = r"/servers/detail(?!.*marker=).*changes-since="
+EVERYTHING = r"/servers/detail(?!.*(marker|changes-since|deleted)=)"
 
 
 class Replica:
@@ -99,6 +103,15 @@ class Deployment:
     def wait_ready(self):
         for replica in self.replicas:
             replica.api.wait_ready()
+
+    def wait_for_reads(self, pattern, times=2):
+        """Wait for so many more Nova calls whose path matches. A second shows that the first is over."""
+        calls, since = self.nova.calls, len(self.nova.calls)
+        wait_for(
+            f"Berth to read {pattern}",
+            lambda: sum(bool(re.search(pattern, call.path)) for call in calls[since:]) >= times,
+            every_s=0.05,
+        )
 
     def leaders(self):
         return [replica for replica in self.replicas if replica.api.readiness().get("leader")]

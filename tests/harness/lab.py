@@ -36,9 +36,15 @@ class HostSpec:
     vcpus: int = 8
     ram_gib: int = 32
     disk_gb: int = 1000
+    hypervisor_version: int = 1000
+    pci_devices: int = 0
 
 
-FLEET = tuple(HostSpec(f"h{n:02}", "cell1" if n <= 8 else "cell2") for n in range(1, 11))
+FLEET = (
+    *(HostSpec(f"h{n:02}") for n in range(1, 9)),
+    HostSpec("h09", "cell2", hypervisor_version=2000),
+    HostSpec("h10", "cell2", pci_devices=2),
+)
 
 
 class Lab:
@@ -115,8 +121,8 @@ class Lab:
         """
         self._hypervisor(host).set_fault(host.name, step, kind)
 
-    def is_stalled(self, host, step):
-        return self._hypervisor(host).stalled(host.name, step) > 0
+    def wait_for_stall(self, host, step):
+        wait_for(f"{step} to stall on {host.name}", lambda: self._hypervisor(host).stalled(host.name, step))
 
     def audit(self, host):
         """Make a host report its usage and inventory now. The lab runs none of Nova's periodic tasks."""
@@ -153,6 +159,16 @@ class Lab:
                 and self._schedulers_started() >= started + len(old_workers)
             ),
         )
+
+    def restart_scheduler(self, *, eventlet=False):
+        self.processes.kill("scheduler")
+        started = self._schedulers_started()
+        self._start_scheduler(eventlet)
+        self.processes.wait_until("scheduler", lambda: self._schedulers_started() > started)
+
+    def _start_scheduler(self, eventlet=False):
+        env = {"OS_NOVA_DISABLE_EVENTLET_PATCHING": not eventlet}
+        self.processes.start("scheduler", BIN / "nova-scheduler", *self._nova_configs("shim"), env=env)
 
     def _write_shim_settings(self, options):
         path = self.etc / "shim.conf"
@@ -308,7 +324,7 @@ class Lab:
                 *(sys.executable, PROGRAMS / "computes.py", *self._nova_configs(cell)),
                 env={"LAB_HOSTS": hosts, "LAB_CONTROL_PORT": self.ports[cell]},
             )
-        processes.start("scheduler", BIN / "nova-scheduler", *self._nova_configs("shim"))
+        self._start_scheduler()
         self._start_wsgi("nova")
         for cell in self.cells:
             self._wait_for_port(f"{cell}-computes", cell)

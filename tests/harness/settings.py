@@ -35,6 +35,8 @@ def write_all(lab, nova_conf):
         nova.setdefault(section, {}).update(options)
     write_ini(lab.etc / "nova.conf", nova)
     (lab.etc / "api-paste.ini").symlink_to(PREFIX / "etc/nova/api-paste.ini")
+    # A tenant's resize may leave its cell, and an administrator's may not.
+    (lab.etc / "nova-policy.yaml").write_text('"compute:servers:resize:cross_cell": "not role:admin"\n')
     for cell in lab.cells:
         write_ini(
             lab.etc / f"{cell}.conf",
@@ -134,6 +136,7 @@ def _nova(lab):
         },
         "api_database": {"connection": lab.db_url("nova_api")},
         "database": {"connection": lab.db_url("cell0")},
+        "oslo_policy": {"policy_file": lab.etc / "nova-policy.yaml"},
         "oslo_concurrency": {"lock_path": lab.home / "nova-state"},
         "oslo_messaging_rabbit": {"heartbeat_timeout_threshold": 0},
         "oslo_messaging_notifications": {"driver": "noop"},
@@ -144,6 +147,7 @@ def _nova(lab):
         "keystone": direct,
         "conductor": {"workers": 2},
         "scheduler": {"workers": 2},
+        "pci": {"device_spec": json.dumps({"vendor_id": "8086", "product_id": "1520"})},
         "vnc": {"enabled": False},
         "quota": {"driver": "nova.quota.NoopQuotaDriver"},
         "filter_scheduler": {

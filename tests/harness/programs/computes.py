@@ -1,6 +1,6 @@
 """Runs one cell's nova-compute services in one process, on hypervisors that a test can break or stall.
 
-LAB_HOSTS is a JSON list of {"name", "vcpus", "ram_gib", "disk_gb"}. `Control` is served over XML-RPC on
+LAB_HOSTS is a JSON list of `harness.lab.HostSpec`. `Control` is served over XML-RPC on
 LAB_CONTROL_PORT once every host is up.
 """
 
@@ -45,6 +45,19 @@ class LabDriver(fake.FakeDriver):
         size = HOSTS[host]
         self.vcpus, self.memory_mb, self.local_gb = size["vcpus"], size["ram_gib"] * 1024, size["disk_gb"]
         self.wipe()
+
+    def get_available_resource(self, nodename):
+        spec = HOSTS[self._host]
+        device = {"vendor_id": "8086", "product_id": "1520", "dev_type": "type-PCI", "numa_node": None}
+        devices = [
+            {**device, "address": f"0000:81:00.{n}", "dev_id": f"pci_{n}", "label": "lab"}
+            for n in range(spec["pci_devices"])
+        ]
+        return {
+            **super().get_available_resource(nodename),
+            "hypervisor_version": spec["hypervisor_version"],
+            "pci_passthrough_devices": json.dumps(devices),
+        }
 
     def wipe(self):
         self.instances = {}
