@@ -48,7 +48,7 @@ lint: $(VENV)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	shellcheck .ci/run $(wildcard scripts/*.sh devstack/*.sh)
+	shellcheck .ci/run $(wildcard scripts/*.sh devstack/*.sh service/sim/src/workload/*.sh)
 
 test-rust:
 	cargo test --locked --workspace

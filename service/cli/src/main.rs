@@ -1,5 +1,6 @@
 //! The `berth` command. Each subcommand has a module of its own.
 
+mod export;
 mod output;
 mod serve;
 mod simulate;
@@ -26,6 +27,8 @@ enum Command {
     /// Analyse a cloud's traces, and generate workloads like them
     #[command(subcommand)]
     Workload(workload::Command),
+    /// Write a live cloud's history as a lifecycle trace
+    Export(export::Args),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Simulate(command) => simulate::run(command),
         Command::Workload(command) => workload::run(command),
+        Command::Export(args) => export::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -2,18 +2,30 @@
 #![allow(dead_code)]
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use berth_sim::report::Table;
 use comfy_table::{CellAlignment, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-/// A reader that leaves early, as `head` does, is no error.
-pub fn line(text: impl std::fmt::Display) -> anyhow::Result<()> {
-    match writeln!(io::stdout().lock(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => Ok(outcome?),
+/// Writes to the file, or to standard output if there is none. There, a reader that leaves early,
+/// as `head` does, is no error.
+pub fn save_or_print(
+    path: Option<&Path>,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    match path {
+        Some(path) => Ok(berth_sim::output::save(path, write)?),
+        None => match write(&mut io::stdout().lock()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            outcome => Ok(outcome?),
+        },
     }
+}
+
+pub fn line(text: impl std::fmt::Display) -> anyhow::Result<()> {
+    save_or_print(None, |out| writeln!(out, "{text}"))
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {

@@ -1,17 +1,16 @@
 //! `berth workload`: from traces to a shareable model, and from a model to new traces.
 
-use std::io::{self, Write};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use berth_engine::size::Mib;
 use berth_sim::output::{distinct, save};
 use berth_sim::report::{Table, percent};
 use berth_sim::trace::{Trace, Usage, UsageWriter};
 use berth_sim::workload::{self, BUILT_IN, LevelMix, Model, Recipe, Spread, Workload, periodicity};
 
-use crate::output;
+use crate::output::{self, save_or_print};
 
 const FLAVORS_SHOWN: usize = 12;
 
@@ -228,18 +227,4 @@ fn generate(args: Generate) -> anyhow::Result<()> {
         eprintln!("The model's cloud grows; --steady keeps its size.");
     }
     Ok(())
-}
-
-/// A reader that leaves early, as `head` does, is no error.
-pub fn save_or_print(
-    path: Option<&Path>,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> anyhow::Result<()> {
-    match path {
-        Some(path) => Ok(save(path, write)?),
-        None => match write(&mut io::stdout().lock()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            outcome => outcome.context("standard output"),
-        },
-    }
 }

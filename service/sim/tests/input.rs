@@ -132,6 +132,7 @@ fn a_bad_row_is_named_by_line_and_cause_whatever_ends_the_lines() {
         ("b,p,1,2,048,0,9", "7 values and the header 6"),
         ("b,\"p,1,512,0,9", "never closes"),
         ("b\u{1b}[2J,p,1,512,0,9", "\\u{1b}"),
+        ("Total,,9,4096,0,9", "row of totals"),
         (&long, "longer than"),
     ];
     for (row, cause) in rows {
@@ -146,8 +147,9 @@ fn a_bad_row_is_named_by_line_and_cause_whatever_ends_the_lines() {
 #[test]
 fn a_bad_file_is_named_with_its_cause() {
     let row = "a,p,1,512,0,9";
-    let files: [(Vec<u8>, _); 7] = [
+    let files: [(Vec<u8>, _); 8] = [
         ("".into(), "is empty"),
+        (format!("{HEADER}\na,p,1,512,45658,45659.25").into(), "line 2: the times look like"),
         (row.into(), "has no header"),
         (HEADER.into(), "has no VMs"),
         (format!("vm,vcpus,ram_gb,start_s,end_s\n{row}").into(), "no column `ram_mib`"),

@@ -8,7 +8,7 @@ mod header;
 mod number;
 mod records;
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -30,6 +30,9 @@ const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 pub const MOST_LINES: u64 = 200_000_000;
 /// The year 5138. Anything later is a count of milliseconds.
 const LATEST_TIME_S: f64 = 1e11;
+/// The years 2000 to 2050, as a spreadsheet counts days. It writes a time of day as a fraction.
+const SPREADSHEET_DAYS: RangeInclusive<f64> = 36_526.0..=55_153.0;
+const TOTALS: [&str; 4] = ["total", "totals", "subtotal", "grand total"];
 /// How databases, R, pandas and spreadsheets write an unknown value.
 const UNKNOWN: [&str; 10] = ["null", "\\N", "na", "n/a", "#n/a", "nan", "nat", "none", "-", "<na>"];
 
@@ -120,6 +123,10 @@ pub struct Table {
     notation: Notation,
     /// Whether times are dates or seconds, once one has been read.
     dated: Cell<Option<bool>>,
+    /// The line of the first time with a fraction.
+    fractional: OnceCell<u64>,
+    /// Whether every time so far could be a spreadsheet's count of days.
+    daylike: Cell<bool>,
 }
 
 impl Table {
@@ -146,6 +153,8 @@ impl Table {
             records: Records::new(text, header.delimiter),
             notation: Notation::new(header.delimiter),
             dated: Cell::new(None),
+            fractional: OnceCell::new(),
+            daylike: Cell::new(true),
             header,
         };
         while table.advance()? && table.line() < table.header.line {}
@@ -180,9 +189,23 @@ impl Table {
                     char::from(self.header.delimiter)
                 )));
             }
+            let first = self.records.cell(0);
+            if TOTALS.iter().any(|word| first.eq_ignore_ascii_case(word.as_bytes())) {
+                return Err(self.error("this looks like a row of totals; remove it"));
+            }
             return Ok(true);
         }
-        let Some((line, text)) = self.notation.doubt() else { return Ok(false) };
+        self.check_readings().map(|()| false)
+    }
+
+    /// Refuses values whose meaning the whole file has left in doubt.
+    fn check_readings(&self) -> Result<(), InputError> {
+        if let Some(line) = self.fractional.get().filter(|_| self.daylike.get()) {
+            let cause = "the times look like a spreadsheet's day numbers; \
+                         give them the format YYYY-MM-DD hh:mm:ss and save again";
+            return Err(self.error_at(Some(*line), cause));
+        }
+        let Some((line, text)) = self.notation.doubt() else { return Ok(()) };
         let cause = format!(
             "{} could have decimals or thousands; save numbers with no thousands separator, \
              and a point before decimals",
@@ -309,7 +332,7 @@ impl Table {
                 let Some(text) = self.known(field)? else { return Ok(None) };
                 let date = date::parse(text).map(|seconds| (seconds as f64, true));
                 let number = || self.notation.parse(text, Expect::MostlyWhole, self.line());
-                date.or_else(|| Some((number()?.floor(), false))).ok_or_else(|| {
+                date.or_else(|| Some((number()?, false))).ok_or_else(|| {
                     self.bad(field, "must be seconds, or a date like 2025-01-31T14:00:00Z")
                 })?
             }
@@ -320,6 +343,10 @@ impl Table {
         if seconds.abs() > LATEST_TIME_S {
             return Err(self.bad(field, "too far off; times are in seconds, not milliseconds"));
         }
-        Ok(Some(Timestamp(seconds as i64)))
+        self.daylike.set(self.daylike.get() && SPREADSHEET_DAYS.contains(&seconds));
+        if seconds.fract() != 0.0 {
+            self.fractional.get_or_init(|| self.line());
+        }
+        Ok(Some(Timestamp(seconds.floor() as i64)))
     }
 }

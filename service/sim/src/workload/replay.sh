@@ -42,12 +42,17 @@ clean_up() {
         return
     fi
     ((${#flavors[@]})) || return 0
-    local id name listed ours=()
-    listed=$(openstack server list --limit -1 -n "--name=^$run-" -f value -c ID -c Name)
-    while read -r id name; do
-        if [[ $name == "$run"-* ]]; then ours+=("$id"); fi
-    done <<<"$listed"
-    if ((${#ours[@]})); then openstack server delete --wait "${ours[@]}"; fi
+    local id name listed ours
+    # Older clients list one page only.
+    while true; do
+        ours=()
+        listed=$(openstack server list -n "--name=^$run-" -f value -c ID -c Name)
+        while read -r id name; do
+            if [[ $name == "$run"-* ]]; then ours+=("$id"); fi
+        done <<<"$listed"
+        ((${#ours[@]})) || break
+        openstack server delete --force --wait "${ours[@]}"
+    done
     openstack flavor delete "${flavors[@]}"
 }
 trap clean_up EXIT
@@ -82,7 +87,9 @@ boot() {
 
 # delete NUMBER
 delete() {
-    if [[ -n ${servers[$1]:-} ]]; then openstack server delete "${wait[@]}" "${servers[$1]}"; fi
+    [[ -n ${servers[$1]:-} ]] || return 0
+    # Without --force, a cloud that deletes softly would keep the server's room.
+    openstack server delete --force "${wait[@]}" "${servers[$1]}"
 }
 
 finish() {
