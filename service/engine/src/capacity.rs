@@ -77,6 +77,19 @@ pub struct Load {
 impl Load {
     /// Adds `count` VMs that came at `since`, or have yet to come.
     pub fn add(&mut self, size: &Size, count: u32, since: Option<Timestamp>, outlook: &Outlook) {
+        self.tally(size, count, since, outlook);
+        self.pool_cores = cores_for(&self.pools);
+    }
+
+    /// The sum of VMs, each with the time that it came.
+    pub fn of<'a>(vms: impl Iterator<Item = (&'a Size, Timestamp)>, outlook: &Outlook) -> Self {
+        let mut load = Self::default();
+        vms.for_each(|(size, since)| load.tally(size, 1, Some(since), outlook));
+        load.pool_cores = cores_for(&load.pools);
+        load
+    }
+
+    fn tally(&mut self, size: &Size, count: u32, since: Option<Timestamp>, outlook: &Outlook) {
         if count == 0 {
             return;
         }
@@ -87,7 +100,6 @@ impl Load {
         self.ram_mib += ram;
         if let Some(level) = size.cpu_level {
             grow(&mut self.pools, level, size, count);
-            self.pool_cores = cores_for(&self.pools);
         } else {
             self.dynamic_vcpus += vcpus;
             if unmeasured(outlook.cpu.covers_until) {
@@ -113,6 +125,21 @@ impl Load {
         &self.pools
     }
 
+    /// The cores of the 1:1 pool, and the other pools.
+    fn split_pools(&self) -> (u64, &[Pool]) {
+        match self.pools.split_first() {
+            Some((first, rest)) if first.level == CpuLevel::DEDICATED => (first.vcpus, rest),
+            _ => (0, &self.pools),
+        }
+    }
+
+    /// What the oversold pools hold beyond their vCPUs' worth, from rounding and from large VMs.
+    pub fn spare_pool_cores(&self) -> f64 {
+        let (dedicated, oversold) = self.split_pools();
+        let sold: f64 = oversold.iter().map(|pool| pool.level.worth_of(pool.vcpus)).sum();
+        (self.pool_cores - dedicated) as f64 - sold
+    }
+
     pub fn resource(&self, class: &Name) -> u64 {
         self.resources.iter().find(|(known, _)| known == class).map_or(0, |(_, used)| *used)
     }
@@ -121,6 +148,13 @@ impl Load {
         match size.cpu_level {
             Some(CpuLevel::DEDICATED) => self.pool_cores + size.vcpus.times(count),
             Some(level) if count > 0 => {
+                // Most hosts have one oversold level, and then there is no pooling to weigh.
+                if let (dedicated, [pool]) = self.split_pools()
+                    && pool.level == level
+                {
+                    let cores = level.cores_for(pool.vcpus + size.vcpus.times(count));
+                    return dedicated + cores.max(pool.largest_vm).max(size.vcpus.0.into());
+                }
                 let mut pools = Pools::from_slice(&self.pools);
                 grow(&mut pools, level, size, count);
                 cores_for(&pools)
@@ -145,6 +179,12 @@ impl std::ops::AddAssign for Usage {
 }
 
 impl Usage {
+    /// The RAM of a VM, and the cores that its vCPUs are worth.
+    pub fn volume_of(size: &Size) -> Self {
+        let level = size.cpu_level.unwrap_or(CpuLevel::DEDICATED);
+        Self { cores: level.worth_of(size.vcpus.0.into()), ram_mib: size.ram_mib.into() }
+    }
+
     pub fn share_of(self, whole: Self) -> Fill {
         let share = |used: f64, all: f64| if all > 0.0 { used / all } else { 0.0 };
         Fill { cpu: share(self.cores, whole.cores), ram: share(self.ram_mib, whole.ram_mib) }
@@ -180,24 +220,48 @@ pub enum Lack {
 /// the isolation placement paper (3.2.1).
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Room {
-    free_cores: u64,
-    ram_mib: u64,
+    free_cores: u32,
+    /// With what the oversold pools have to spare, in hundredths of a core.
+    pooled: u32,
+    ram_mib: u32,
 }
 
 impl Room {
+    /// The least room that could take `size`. No count of cores rules out a VM without a level.
+    pub fn needed_by(size: &Size) -> Self {
+        let (free_cores, pooled) = match size.cpu_level {
+            Some(CpuLevel::DEDICATED) => (size.vcpus.0, 0),
+            Some(level) => (0, (level.worth_of(size.vcpus.0.into()) * 100.0) as u32),
+            None => (0, 0),
+        };
+        Self { free_cores, pooled, ram_mib: size.ram_mib.0 }
+    }
+
     pub fn widest(self, other: Self) -> Self {
         Self {
             free_cores: self.free_cores.max(other.free_cores),
+            pooled: self.pooled.max(other.pooled),
             ram_mib: self.ram_mib.max(other.ram_mib),
         }
     }
 
-    /// An oversold VM can fit in what its pool already has, so only RAM rules it out.
-    pub fn may_fit(self, size: &Size) -> bool {
-        let dedicated = size.cpu_level == Some(CpuLevel::DEDICATED);
-        u64::from(size.ram_mib.0) <= self.ram_mib
-            && (!dedicated || u64::from(size.vcpus.0) <= self.free_cores)
+    #[inline]
+    pub fn covers(self, need: Self) -> bool {
+        (self.free_cores >= need.free_cores)
+            & (self.pooled >= need.pooled)
+            & (self.ram_mib >= need.ram_mib)
     }
+}
+
+/// What is left of a host, as closely as ranking needs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Free {
+    pub cores: f32,
+    /// With what the oversold pools have to spare.
+    pub pooled_cores: f32,
+    /// How many cores those pools could grow to.
+    pub largest_pool: f32,
+    pub ram_mib: f32,
 }
 
 /// What one host can give.
@@ -340,9 +404,30 @@ impl Capacity {
     }
 
     pub fn room(&self, load: &Load) -> Room {
+        let free = self.physical.cores - self.usage(load).cores + TOLERANCE;
         Room {
-            free_cores: (self.physical.cores - self.usage(load).cores + TOLERANCE) as u64,
-            ram_mib: self.ram_limit.saturating_sub(load.ram_mib),
+            free_cores: free as u32,
+            pooled: ((free + load.spare_pool_cores()) * 100.0 + 1.0) as u32,
+            ram_mib: self.ram_limit.saturating_sub(load.ram_mib).try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    /// What is left with `count` more VMs of `size`, which bring the host to `fill`.
+    #[inline]
+    pub(crate) fn free(&self, fill: Fill, load: &Load, size: &Size, count: u32) -> Free {
+        let cores = (1.0 - fill.cpu) * self.physical.cores;
+        let (mut spare, mut pools) =
+            (load.spare_pool_cores(), load.pool_cores - load.split_pools().0);
+        if let Some(level) = size.cpu_level.filter(|level| *level != CpuLevel::DEDICATED) {
+            let growth = load.pool_cores_with(size, count) - load.pool_cores;
+            spare += growth as f64 - level.worth_of(size.vcpus.times(count));
+            pools += growth;
+        }
+        Free {
+            cores: cores as f32,
+            pooled_cores: (cores + spare) as f32,
+            largest_pool: (cores + pools as f64) as f32,
+            ram_mib: ((1.0 - fill.ram) * self.physical.ram_mib) as f32,
         }
     }
 }

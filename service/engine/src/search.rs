@@ -10,7 +10,7 @@ use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::decide::round::Round;
+use crate::decide::round::{Round, Verdicts};
 use crate::fleet::index::Spot;
 use crate::fleet::tree::{NodeIx, Tree};
 use crate::score::Candidate;
@@ -126,43 +126,40 @@ impl Eq for Rank {}
 
 /// Every lawful host, best first.
 pub(crate) fn all(round: &Round, lawful: impl Fn(usize) -> bool) -> Vec<Rank> {
-    let mut ranked = Vec::new();
-    Walker::run(round, lawful, |rank, _| {
-        ranked.push(rank);
-        ControlFlow::Continue(())
-    });
-    ranked.sort_unstable_by(|a, b| b.cmp(a));
-    ranked
+    let mut walker = Walker::new(round, lawful, None);
+    let _ = walker.branch(Tree::ROOT);
+    walker.kept.sort_unstable_by(|a, b| b.cmp(a));
+    walker.kept
 }
 
-pub(crate) fn best(round: &Round, lawful: impl Fn(usize) -> bool) -> Option<Rank> {
-    let mut best = None;
-    Walker::run(round, lawful, |rank, walk| {
-        best = best.max(Some(rank));
-        // Preferences only subtract, so nothing later can beat a host that offends none.
-        let unbeatable = walk.stops_early && rank.merit >= 0.0;
-        if unbeatable { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    });
-    best
+/// The first of [`all`], for a request with no earlier rounds.
+pub(crate) fn best(round: &Round) -> Option<Rank> {
+    let verdicts = round.verdicts();
+    let mut walker = Walker::new(round, |at| round.admits(at, &verdicts), Some(&verdicts));
+    let _ = walker.branch(Tree::ROOT);
+    walker.kept.pop()
 }
 
-struct Walker<'a, L, V> {
+struct Walker<'a, L> {
     round: &'a Round<'a>,
     tree: &'a Tree,
     walk: Walk,
     lawful: L,
-    visit: V,
-    found: usize,
+    /// Set when only the best host is wanted. `kept` then has each that was the best so far.
+    verdicts: Option<&'a Verdicts<'a>>,
+    skips_twins: bool,
+    kept: Vec<Rank>,
 }
 
-impl<'a, L, V> Walker<'a, L, V>
-where
-    L: Fn(usize) -> bool,
-    V: FnMut(Rank, &Walk) -> ControlFlow<()>,
-{
-    fn run(round: &'a Round<'a>, lawful: L, visit: V) {
+impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
+    fn new(round: &'a Round<'a>, lawful: L, verdicts: Option<&'a Verdicts<'a>>) -> Self {
         let (tree, walk) = (&round.fleet.index.tree, Walk::of(round));
-        let _ = Self { round, tree, walk, lawful, visit, found: 0 }.branch(Tree::ROOT);
+        // Nova's list and its facts can tell twins apart.
+        let skips_twins = walk.prunes
+            && verdicts.is_some()
+            && round.offered.is_none()
+            && round.request.facts.is_none();
+        Self { round, tree, walk, lawful, verdicts, skips_twins, kept: Vec::new() }
     }
 
     /// A branch with no lawful host yields nothing, and the walk backs up to the next best.
@@ -179,7 +176,19 @@ where
     }
 
     fn may_fit(&self, ix: NodeIx) -> bool {
-        !self.walk.prunes || self.tree[ix].room.may_fit(&self.round.request.size)
+        let has_room = || self.tree[ix].room(self.skips_twins).covers(self.round.need);
+        !self.walk.prunes || (has_room() && !self.is_closed(ix))
+    }
+
+    /// Whether a rule closes the rack or zone that every host of the branch names.
+    fn is_closed(&self, ix: NodeIx) -> bool {
+        let (node, index) = (&self.tree[ix], &self.round.fleet.index);
+        let (Some(verdicts), Some(levels @ 1..)) = (self.verdicts, node.levels) else {
+            return false;
+        };
+        let mut named = index.hosts[node.hosts.start].domains.iter().map(|domain| *domain as usize);
+        let domain = named.find(|domain| index.domains[*domain].depth.0 + 1 == levels);
+        domain.is_some_and(|domain| self.round.is_closed(domain, verdicts))
     }
 
     fn gather(&self, ix: NodeIx, levels: usize, into: &mut Vec<NodeIx>) {
@@ -231,11 +240,14 @@ where
         if !self.may_fit(ix) {
             return ControlFlow::Continue(());
         }
+        let (rooms, need) = (self.tree.rooms(self.skips_twins), round.need);
         if let Some(offered) = &round.offered {
             return within(offered, &node.hosts).iter().try_for_each(|at| each(self, *at));
         }
         if node.children.is_empty() || !self.walk.prunes {
-            return node.hosts.clone().try_for_each(|at| each(self, at));
+            let hosts = node.hosts.clone().zip(&rooms[node.hosts.clone()]);
+            let mut roomy = hosts.filter(|(_, room)| room.covers(need));
+            return roomy.try_for_each(|(at, _)| each(self, at));
         }
         node.children.iter().try_for_each(|child| self.each_offered(*child, each))
     }
@@ -246,9 +258,21 @@ where
 
     fn yield_host(&mut self, at: usize) -> ControlFlow<()> {
         let counts_packing = self.walk.hosts == Order::Scored && self.walk.sorts_from.is_none();
-        let rank = Rank { at, merit: 0.0, counts_packing, found: self.found };
-        self.found += 1;
-        (self.visit)(rank.after(self.round, self.round.placed_on(at)), &self.walk)
+        let scorer = &self.round.fleet.scorer;
+        let candidate = Candidate::new(self.round, at, self.round.placed_on(at));
+        let best = self.verdicts.and(self.kept.last()).map_or(f64::NEG_INFINITY, |best| best.merit);
+        // Preferences only subtract, so a host that packs no better cannot win.
+        let packing = if counts_packing { scorer.packing(&candidate) } else { 0.0 };
+        if packing > best {
+            let merit = scorer.preference(&candidate) + packing;
+            if merit > best {
+                self.kept.push(Rank { at, merit, counts_packing, found: self.kept.len() });
+            }
+            if self.verdicts.is_some() && self.walk.stops_early && merit >= 0.0 {
+                return ControlFlow::Break(());
+            }
+        }
+        ControlFlow::Continue(())
     }
 }
 

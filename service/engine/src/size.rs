@@ -62,6 +62,11 @@ impl CpuLevel {
     pub fn cores_for(self, vcpus: u64) -> u64 {
         (vcpus * 100).div_ceil(self.0.into())
     }
+
+    /// The cores that `vcpus` are worth, not rounded up.
+    pub fn worth_of(self, vcpus: u64) -> f64 {
+        vcpus as f64 * 100.0 / f64::from(self.0)
+    }
 }
 
 impl TryFrom<f64> for CpuLevel {

@@ -1,5 +1,6 @@
 //! Answers one scheduling round: filter, rank, shortlist, hold.
 
+mod filter;
 mod group;
 mod plan;
 mod rejection;
@@ -9,6 +10,7 @@ mod spares;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::filter::{Filter, with_filter};
 pub use self::rejection::{Cause, Rejection};
 pub use self::request::{Call, GroupPolicy, GroupTerms, HostFacts, Pause, Request};
 use self::round::Round;
@@ -52,9 +54,7 @@ pub struct Decision {
 /// shortlist that [`decide`] would give.
 pub fn place(fleet: &Fleet, request: &Request) -> Option<HostId> {
     let round = Round::new(fleet, request, None);
-    let verdicts = round.verdicts();
-    let best = search::best(&round, |at| round.admits(at, &verdicts));
-    best.map(|rank| round.host(rank.at).host.uuid)
+    search::best(&round).map(|rank| round.host(rank.at).host.uuid)
 }
 
 pub fn decide(fleet: &Fleet, request: &Request, call: &Call) -> Decision {

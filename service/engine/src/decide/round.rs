@@ -8,8 +8,10 @@ use foldhash::HashMap;
 
 use super::group::Group;
 use super::{Call, Cause, GroupPolicy, HostFacts, Rejection, Request};
-use crate::capacity::{Load, how_many};
+use crate::capacity::{Load, Room, Usage, how_many};
+use crate::fleet::flavors::Mix;
 use crate::fleet::index::{Application, Footprint};
+use crate::fleet::tree::Tree;
 use crate::fleet::{Fleet, HeldLoads, HostState};
 use crate::hold::Hold;
 use crate::ids::CellId;
@@ -24,6 +26,12 @@ pub(crate) struct Round<'a> {
     pub tenant: Cow<'a, Tenant>,
     pub group: Option<Group>,
     pub footprint: Option<&'a Footprint>,
+    pub need: Room,
+    /// What the VM would use of a pool that had no rounding.
+    pub volume: Usage,
+    pub mix: Mix,
+    /// Of the cloud's VMs.
+    pub mean_age_s: f64,
     /// The hold that earlier rounds of this request opened.
     pub hold: Option<&'a Hold>,
     /// Where this request's earlier instances went.
@@ -73,6 +81,10 @@ impl<'a> Round<'a> {
             request,
             group: Group::of(fleet, request, own_id),
             footprint: fleet.index.footprints.get(&Application::new(tenant.ix, &request.belonging)),
+            need: Room::needed_by(&request.size),
+            volume: Usage::volume_of(&request.size),
+            mix: fleet.index.flavors.mix(&request.size, fleet.index.tree[Tree::ROOT].physical),
+            mean_age_s: fleet.index.mean_age_s(request.now),
             tenant,
             hold,
             placed,
@@ -161,6 +173,12 @@ impl<'a> Round<'a> {
         } else {
             self.rejection(at, verdicts).is_none()
         }
+    }
+
+    /// Whether a rule keeps the project out of a whole rack or zone.
+    pub fn is_closed<'r>(&'r self, domain: usize, verdicts: &Verdicts<'r>) -> bool {
+        let clash = || self.fleet.index.domains[domain].clash(&self.tenant, &self.fleet.tenants);
+        verdicts.0.get(domain).is_some_and(|verdict| verdict.get_or_init(clash).is_some())
     }
 
     fn isolation<'r>(&'r self, at: usize, verdicts: &Verdicts<'r>) -> Option<Rejection> {

@@ -45,6 +45,8 @@ pub struct HostState {
     pub(crate) ancestors: SmallVec<[NodeIx; 4]>,
     /// From 0 for the fleet's oldest hypervisor to 1 for its newest.
     pub(crate) newness: f64,
+    /// When its oldest VM came.
+    pub(crate) oldest: Option<Timestamp>,
 }
 
 impl HostState {
@@ -61,6 +63,7 @@ impl HostState {
             domains: SmallVec::new(),
             ancestors: SmallVec::new(),
             newness: 0.0,
+            oldest: None,
         }
     }
 
@@ -91,22 +94,29 @@ impl HostState {
         self.capacity.usage(self.expected())
     }
 
+    /// Whether both are idle, and neither the filter nor a score can tell them apart.
+    pub(super) fn is_idle_twin_of(&self, other: &Self) -> bool {
+        let idle = |it: &Self| it.residents.is_empty() && it.holds.is_empty();
+        idle(self)
+            && idle(other)
+            && (&self.capacity, self.failures) == (&other.capacity, other.failures)
+            && (&self.domains, &self.ancestors) == (&other.domains, &other.ancestors)
+            && self.newness == other.newness
+    }
+
     pub(super) fn room(&self) -> Room {
         self.capacity.room(&self.settled)
     }
 
     /// The VMs that are here, as `outlook` would price them.
     pub(crate) fn load_under(&self, outlook: &Outlook) -> Load {
-        let mut load = Load::default();
-        for Resident { size, since, .. } in &self.residents {
-            load.add(size, 1, Some(*since), outlook);
-        }
-        load
+        Load::of(self.residents.iter().map(|vm| (&*vm.size, vm.since)), outlook)
     }
 
     /// Sums the loads afresh, so that they cannot drift.
     pub(super) fn recount(&mut self) {
         self.settled = self.load_under(&self.capacity.outlook);
+        self.oldest = self.residents.iter().map(|resident| resident.since).min();
         self.held = (!self.holds.is_empty()).then(|| Box::new(self.loads_without(None)));
     }
 

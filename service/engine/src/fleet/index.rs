@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::flavors::Flavors;
 use super::host_state::{HostState, Resident};
 use super::tree::{NodeIx, Tree};
 use crate::capacity::Capacity;
 use crate::hold::Hold;
 use crate::host::Host;
-use crate::ids::{HostId, Name, ServerGroupId};
+use crate::ids::{HostId, Name, ServerGroupId, Timestamp};
 use crate::instance::{Belonging, Instance};
 use crate::isolation::Depth;
 use crate::isolation::tenancy::{Stay, Tenancy};
@@ -48,6 +49,9 @@ pub(crate) struct Index {
     pub footprints: HashMap<Application, Footprint>,
     /// How many VMs and holds each project has.
     pub stays: HashMap<TenantIx, u32>,
+    pub flavors: Flavors,
+    /// How many VMs there are, and the sum of the times that they came.
+    arrivals: (i64, i64),
     stale: Vec<usize>,
 }
 
@@ -84,6 +88,11 @@ impl Index {
         index
     }
 
+    pub fn mean_age_s(&self, now: Timestamp) -> f64 {
+        let (vms, since) = self.arrivals;
+        since.checked_div(vms).map_or(0, |mean| now.seconds_since(Timestamp(mean)).max(0)) as f64
+    }
+
     /// The host, to be recounted before the next decision.
     pub fn edit(&mut self, host: HostId) -> Option<(usize, &mut HostState)> {
         let at = *self.positions.get(&host)?;
@@ -102,6 +111,9 @@ impl Index {
             } else {
                 host.residents.retain(|resident| resident.instance != instance.uuid);
             }
+            self.flavors.count(&place.size, step);
+            self.arrivals.0 += i64::from(step);
+            self.arrivals.1 += i64::from(step) * place.since.0;
             self.count_stay(at, tenant, Stay::Resident, step, tenants);
             self.count_footprint(at, Application::new(tenant, &instance.belonging), step);
         }
@@ -154,7 +166,7 @@ impl Index {
             self.stale.sort_unstable();
             self.stale.dedup();
             self.stale.iter().for_each(|at| self.hosts[*at].recount());
-            self.tree.refresh(Tree::ROOT, &self.hosts, &self.stale);
+            self.tree.refresh(&self.hosts, &self.stale);
             self.stale.clear();
         }
     }

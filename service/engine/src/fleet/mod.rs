@@ -2,6 +2,7 @@
 //! that follow them.
 
 mod change;
+pub(crate) mod flavors;
 mod host_state;
 pub(crate) mod index;
 mod links;

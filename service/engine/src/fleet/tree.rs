@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::HostState;
 use crate::capacity::{Room, Usage};
 use crate::ids::Name;
@@ -25,12 +27,24 @@ pub(crate) struct Node {
     pub usage: Usage,
     /// `usage` as a share of `physical`.
     pub fill: f64,
-    pub room: Room,
+    /// The largest free block, with twins and without.
+    rooms: [Room; 2],
+}
+
+impl Node {
+    pub fn room(&self, skip_twins: bool) -> Room {
+        self.rooms[usize::from(skip_twins)]
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tree {
     nodes: Vec<Node>,
+    /// Each host's room, side by side so that a search passes full hosts quickly. In the second
+    /// list, an idle host has none if the one before it is its twin, which would win the tie.
+    rooms: [Vec<Room>; 2],
+    /// Each host's hardware, and its usage.
+    usages: Vec<(Usage, Usage)>,
 }
 
 impl std::ops::Index<NodeIx> for Tree {
@@ -46,7 +60,9 @@ impl Tree {
 
     /// `hosts` must be sorted by their first domain at each of `levels`.
     pub fn build(hosts: &mut [HostState], levels: &[Name]) -> Self {
-        let mut tree = Self::default();
+        let rooms = vec![Room::default(); hosts.len()];
+        let usages = vec![Default::default(); hosts.len()];
+        let mut tree = Self { nodes: Vec::new(), rooms: [rooms.clone(), rooms], usages };
         tree.grow(hosts, 0..hosts.len(), levels, Some(0));
         tree
     }
@@ -86,31 +102,53 @@ impl Tree {
         ix
     }
 
-    /// Sums again the branches that hold any of `changed`, which is sorted.
-    pub fn refresh(&mut self, ix: NodeIx, hosts: &[HostState], mut changed: &[usize]) {
-        let (mut physical, mut usage, mut room) = <(Usage, Usage, Room)>::default();
-        let mut add = |more_physical, more_usage, more_room| {
+    pub fn rooms(&self, skip_twins: bool) -> &[Room] {
+        &self.rooms[usize::from(skip_twins)]
+    }
+
+    /// Catches up with the hosts in `changed`, which is sorted.
+    pub fn refresh(&mut self, hosts: &[HostState], changed: &[usize]) {
+        for &at in changed {
+            self.rooms[0][at] = hosts[at].room();
+            self.usages[at] = (hosts[at].capacity.physical, hosts[at].usage());
+        }
+        // A host that fills or empties may lose or gain a twin after it.
+        let mut touched: SmallVec<[usize; 2]> = SmallVec::new();
+        for at in changed.iter().flat_map(|at| *at..(at + 2).min(hosts.len())) {
+            if touched.last() < Some(&at) {
+                let twin = at > 0 && hosts[at].is_idle_twin_of(&hosts[at - 1]);
+                self.rooms[1][at] = if twin { Room::default() } else { self.rooms[0][at] };
+                touched.push(at);
+            }
+        }
+        self.sum(Self::ROOT, &touched);
+    }
+
+    /// Sums again the branches that hold any of `changed`.
+    fn sum(&mut self, ix: NodeIx, mut changed: &[usize]) {
+        let (mut physical, mut usage, mut rooms) = <(Usage, Usage, [Room; 2])>::default();
+        let mut add = |(more_physical, more_usage), more: [Room; 2]| {
             physical += more_physical;
             usage += more_usage;
-            room = room.widest(more_room);
+            rooms = [rooms[0].widest(more[0]), rooms[1].widest(more[1])];
         };
         for at in 0..self[ix].children.len() {
             let child = self[ix].children[at];
-            let (inside, rest) =
-                changed.split_at(changed.partition_point(|host| *host < self[child].hosts.end));
-            if !inside.is_empty() {
-                self.refresh(child, hosts, inside);
+            let end = self[child].hosts.end;
+            if changed.first().is_some_and(|first| *first < end) {
+                let (inside, rest) = changed.split_at(changed.partition_point(|at| *at < end));
+                self.sum(child, inside);
+                changed = rest;
             }
-            changed = rest;
-            add(self[child].physical, self[child].usage, self[child].room);
+            add((self[child].physical, self[child].usage), self[child].rooms);
         }
         if self[ix].children.is_empty() {
-            for host in &hosts[self[ix].hosts.clone()] {
-                add(host.capacity.physical, host.usage(), host.room());
+            for at in self[ix].hosts.clone() {
+                add(self.usages[at], [self.rooms[0][at], self.rooms[1][at]]);
             }
         }
         let node = &mut self.nodes[ix.0 as usize];
-        (node.physical, node.usage, node.room) = (physical, usage, room);
+        (node.physical, node.usage, node.rooms) = (physical, usage, rooms);
         node.fill = usage.share_of(physical).mean();
     }
 }

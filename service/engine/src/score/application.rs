@@ -4,14 +4,15 @@
 use super::Candidate;
 use crate::fleet::index::Spot;
 
-pub(super) const WEIGHT: f64 = 0.1;
+pub(super) const WEIGHT: f64 = 0.012;
 
 pub(super) fn value(candidate: &Candidate) -> f64 {
     let Some(footprint) = candidate.round.footprint else { return 0.0 };
+    if footprint.contains_key(&Spot::Host(candidate.at as u32)) {
+        return 1.0;
+    }
     let ancestors = &candidate.host.ancestors;
     let shared =
         ancestors.iter().take_while(|node| footprint.contains_key(&Spot::Node(**node))).count();
-    let same_host =
-        shared == ancestors.len() && footprint.contains_key(&Spot::Host(candidate.at as u32));
-    (shared + usize::from(same_host)) as f64 / (ancestors.len() + 1) as f64
+    shared as f64 / (ancestors.len() + 1) as f64
 }

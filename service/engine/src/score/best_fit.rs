@@ -2,7 +2,7 @@
 
 use super::Candidate;
 
-pub(super) const WEIGHT: f64 = 1.0;
+pub(super) const WEIGHT: f64 = 0.09;
 
 pub(super) fn value(candidate: &Candidate) -> f64 {
     candidate.after.mean()

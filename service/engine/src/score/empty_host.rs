@@ -6,6 +6,6 @@ use super::Candidate;
 pub(super) const WEIGHT: f64 = 3.0;
 
 pub(super) fn value(candidate: &Candidate) -> f64 {
-    let vms = candidate.round.expected_load(candidate.at).vms + candidate.siblings;
+    let vms = candidate.load.vms + candidate.siblings;
     if vms == 0 { -1.0 } else { 0.0 }
 }

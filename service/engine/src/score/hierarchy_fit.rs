@@ -3,7 +3,7 @@
 
 use super::Candidate;
 
-pub(super) const WEIGHT: f64 = 0.1;
+pub(super) const WEIGHT: f64 = 0.012;
 
 pub(super) fn value(candidate: &Candidate) -> f64 {
     let (tree, ancestors) = (&candidate.round.fleet.index.tree, &candidate.host.ancestors);

@@ -3,7 +3,7 @@
 
 use super::Candidate;
 
-pub(super) const WEIGHT: f64 = 0.05;
+pub(super) const WEIGHT: f64 = 0.006;
 
 pub(super) fn value(candidate: &Candidate) -> f64 {
     candidate.host.newness

@@ -7,22 +7,27 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Invalid;
-use crate::capacity::Fill;
+use crate::capacity::{Fill, Load};
 use crate::decide::round::Round;
 use crate::fleet::HostState;
 
+mod age;
 mod application;
+mod balance;
 mod best_fit;
 mod builds;
 mod cell;
 mod empty_host;
 mod failures;
+mod flavor_room;
 mod hierarchy_fit;
 mod hypervisor;
 mod past_forecast;
 mod pci;
 mod progress;
 mod server_group;
+#[cfg(test)]
+mod tests;
 
 macro_rules! terms {
     ($list:ident, $sum:ident: $($term:ident),*) => {
@@ -41,7 +46,8 @@ macro_rules! terms {
 }
 
 // How well the VM packs. These count for nothing on a host that is past its forecast.
-terms!(PACKING, packing: best_fit, hierarchy_fit, progress, empty_host, application, hypervisor);
+terms!(PACKING, packing: flavor_room, balance, best_fit, hierarchy_fit, progress, age, empty_host,
+    application, hypervisor);
 // Reasons to avoid a host, from -1 to 0. Every search honours them, first fit too.
 terms!(PREFERENCE, preference: failures, cell, server_group, past_forecast, pci, builds);
 
@@ -58,6 +64,7 @@ pub(crate) struct Candidate<'a> {
     round: &'a Round<'a>,
     at: usize,
     host: &'a HostState,
+    load: &'a Load,
     /// The VMs of the same request that would be there before this one.
     siblings: u32,
     before: Fill,
@@ -71,7 +78,7 @@ impl<'a> Candidate<'a> {
             let usage = host.capacity.usage_with(load, &round.request.size, count);
             usage.share_of(host.capacity.physical)
         };
-        Self { round, at, host, siblings, before: fill(siblings), after: fill(siblings + 1) }
+        Self { round, at, host, load, siblings, before: fill(siblings), after: fill(siblings + 1) }
     }
 
     pub fn is_failing(&self) -> bool {

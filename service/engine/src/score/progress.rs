@@ -4,7 +4,7 @@
 use super::Candidate;
 use crate::capacity::Fill;
 
-pub(super) const WEIGHT: f64 = 1.0;
+pub(super) const WEIGHT: f64 = 0.025;
 
 pub(super) fn value(candidate: &Candidate) -> f64 {
     // An empty host counts as ideal, so that a lopsided one is preferred to it.

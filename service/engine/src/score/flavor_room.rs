@@ -1,0 +1,15 @@
+//! From 0 to -1 as the VM takes more room from the flavors that this cloud runs: -0.5 if they lose
+//! just its own size. It is highest for a gap that nothing else could use, and lowest where the VM
+//! breaks a large hole or strands cores or RAM.
+
+use super::Candidate;
+
+pub(super) const WEIGHT: f64 = 1.2;
+
+pub(super) fn value(candidate: &Candidate) -> f64 {
+    let (round, capacity) = (candidate.round, &candidate.host.capacity);
+    let free = |fill, count| capacity.free(fill, candidate.load, &round.request.size, count);
+    let before = free(candidate.before, candidate.siblings);
+    let loss = round.mix.loss(before, free(candidate.after, candidate.siblings + 1)).max(0.0);
+    -loss / (1.0 + loss)
+}
