@@ -1,5 +1,4 @@
 //! Results on standard output, as a table or as JSON, and progress on standard error.
-#![allow(dead_code)]
 
 use std::io::{self, Write};
 use std::path::Path;

@@ -1,15 +1,22 @@
 //! `berth simulate`: offline studies on the service's own engine.
 
 mod pack;
+mod papers;
 
 #[derive(clap::Subcommand)]
 pub enum Simulate {
     /// Replay a trace of VMs, and find how many hosts each strategy needs
     Pack(pack::Args),
+    /// Repeat SlackVM's study: 15 mixes of CPU levels, on shared hosts and on a cluster each
+    Slackvm(papers::SlackvmArgs),
+    /// Compare the seven searches on 40,320 hosts whose users all have isolation rules
+    Isolation(papers::IsolationArgs),
 }
 
 pub fn run(command: Simulate) -> anyhow::Result<()> {
     match command {
         Simulate::Pack(args) => pack::run(args),
+        Simulate::Slackvm(args) => papers::slackvm(args),
+        Simulate::Isolation(args) => papers::isolation(args),
     }
 }

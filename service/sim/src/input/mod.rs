@@ -19,6 +19,7 @@ use std::str::FromStr;
 use berth_engine::ids::Timestamp;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
+use serde::de::DeserializeOwned;
 
 use self::header::Header;
 pub use self::header::{Column, Field};
@@ -111,6 +112,22 @@ impl Source {
             Err(error) => Err(InputError::new(name, None, Fault::Io(error))),
         }
     }
+}
+
+/// Reads a JSON file of at most `limit` bytes. `wanted` says what it should hold.
+pub fn read_json<T: DeserializeOwned>(
+    path: &Path,
+    limit: usize,
+    wanted: &str,
+) -> Result<T, InputError> {
+    let json = Source::open(path)?.into_bytes(limit)?;
+    let refuse = |cause: &dyn Display| {
+        InputError::new(path.display(), None, format!("not {wanted}: {cause}"))
+    };
+    let mut parser = serde_json::Deserializer::from_slice(&json);
+    let value = serde_path_to_error::deserialize(&mut parser).map_err(|error| refuse(&error))?;
+    parser.end().map_err(|error| refuse(&error))?;
+    Ok(value)
 }
 
 type Text = BufReader<io::Chain<Cursor<Vec<u8>>, Box<dyn Read>>>;

@@ -8,7 +8,7 @@ use berth_engine::ids::Name;
 use berth_engine::size::{CpuLevel, Mib, Vcpus};
 use serde::{Deserialize, Serialize};
 
-use crate::input::{InputError, Source};
+use crate::input::{InputError, read_json};
 use crate::trace::{MOST_RAM_MIB, MOST_VCPUS};
 
 pub const MOST_FLAVORS: usize = 1_000;
@@ -98,15 +98,8 @@ fn within(value: impl Into<f64>, least: u32, most: u32, field: String) -> Result
 
 impl Model {
     pub fn read(path: &Path) -> Result<Self, InputError> {
-        let json = Source::open(path)?.into_bytes(LARGEST_FILE)?;
-        let refuse = |cause: String| {
-            let cause = format!("not a model as `berth workload analyze` writes it: {cause}");
-            InputError::new(path.display(), None, cause)
-        };
-        let mut parser = serde_json::Deserializer::from_slice(&json);
-        let model: Self =
-            serde_path_to_error::deserialize(&mut parser).map_err(|e| refuse(e.to_string()))?;
-        parser.end().map_err(|e| refuse(e.to_string()))?;
+        let wanted = "a model as `berth workload analyze` writes it";
+        let model: Self = read_json(path, LARGEST_FILE, wanted)?;
         model.check().map_err(|e| InputError::new(path.display(), None, e))?;
         Ok(model)
     }
