@@ -134,6 +134,7 @@ impl Load {
     }
 
     /// What the oversold pools hold beyond their vCPUs' worth, from rounding and from large VMs.
+    #[inline]
     pub fn spare_pool_cores(&self) -> f64 {
         let (dedicated, oversold) = self.split_pools();
         let sold: f64 = oversold.iter().map(|pool| pool.level.worth_of(pool.vcpus)).sum();
@@ -144,23 +145,30 @@ impl Load {
         self.resources.iter().find(|(known, _)| known == class).map_or(0, |(_, used)| *used)
     }
 
+    #[inline]
     fn pool_cores_with(&self, size: &Size, count: u32) -> u64 {
         match size.cpu_level {
             Some(CpuLevel::DEDICATED) => self.pool_cores + size.vcpus.times(count),
             Some(level) if count > 0 => {
                 // Most hosts have one oversold level, and then there is no pooling to weigh.
-                if let (dedicated, [pool]) = self.split_pools()
-                    && pool.level == level
-                {
-                    let cores = level.cores_for(pool.vcpus + size.vcpus.times(count));
-                    return dedicated + cores.max(pool.largest_vm).max(size.vcpus.0.into());
-                }
-                let mut pools = Pools::from_slice(&self.pools);
-                grow(&mut pools, level, size, count);
-                cores_for(&pools)
+                let (dedicated, (vcpus, largest_vm)) = match self.split_pools() {
+                    (dedicated, []) => (dedicated, (0, 0)),
+                    (dedicated, [pool]) if pool.level == level => {
+                        (dedicated, (pool.vcpus, pool.largest_vm))
+                    }
+                    _ => return self.regrown_cores(level, size, count),
+                };
+                let cores = level.cores_for(vcpus + size.vcpus.times(count));
+                dedicated + cores.max(largest_vm).max(size.vcpus.0.into())
             }
             _ => self.pool_cores,
         }
+    }
+
+    fn regrown_cores(&self, level: CpuLevel, size: &Size, count: u32) -> u64 {
+        let mut pools = Pools::from_slice(&self.pools);
+        grow(&mut pools, level, size, count);
+        cores_for(&pools)
     }
 }
 
@@ -254,7 +262,7 @@ impl Room {
 }
 
 /// What is left of a host, as closely as ranking needs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Free {
     pub cores: f32,
     /// With what the oversold pools have to spare.
@@ -262,6 +270,12 @@ pub(crate) struct Free {
     /// How many cores those pools could grow to.
     pub largest_pool: f32,
     pub ram_mib: f32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Standing {
+    pub fill: Fill,
+    pub free: Free,
 }
 
 /// What one host can give.
@@ -318,8 +332,13 @@ impl Capacity {
 
     /// The usage with `count` more VMs of `size`.
     pub fn usage_with(&self, load: &Load, size: &Size, count: u32) -> Usage {
+        self.usage_with_pools(load, size, count, load.pool_cores_with(size, count))
+    }
+
+    #[inline]
+    fn usage_with_pools(&self, load: &Load, size: &Size, count: u32, pool_cores: u64) -> Usage {
         let cores = match size.cpu_level {
-            Some(_) => load.pool_cores_with(size, count) as f64 + self.dynamic_cores(load, 0),
+            Some(_) => pool_cores as f64 + self.dynamic_cores(load, 0),
             None => load.pool_cores as f64 + self.dynamic_cores(load, size.vcpus.times(count)),
         };
         let ram = size.ram_mib.times(count);
@@ -412,23 +431,26 @@ impl Capacity {
         }
     }
 
-    /// What is left with `count` more VMs of `size`, which bring the host to `fill`.
+    /// How the host would stand with `count` more VMs of `size`.
     #[inline]
-    pub(crate) fn free(&self, fill: Fill, load: &Load, size: &Size, count: u32) -> Free {
-        let cores = (1.0 - fill.cpu) * self.physical.cores;
+    pub(crate) fn standing(&self, load: &Load, size: &Size, count: u32) -> Standing {
+        let pool_cores = load.pool_cores_with(size, count);
+        let usage = self.usage_with_pools(load, size, count, pool_cores);
         let (mut spare, mut pools) =
             (load.spare_pool_cores(), load.pool_cores - load.split_pools().0);
         if let Some(level) = size.cpu_level.filter(|level| *level != CpuLevel::DEDICATED) {
-            let growth = load.pool_cores_with(size, count) - load.pool_cores;
+            let growth = pool_cores - load.pool_cores;
             spare += growth as f64 - level.worth_of(size.vcpus.times(count));
             pools += growth;
         }
-        Free {
+        let cores = self.physical.cores - usage.cores;
+        let free = Free {
             cores: cores as f32,
             pooled_cores: (cores + spare) as f32,
             largest_pool: (cores + pools as f64) as f32,
-            ram_mib: ((1.0 - fill.ram) * self.physical.ram_mib) as f32,
-        }
+            ram_mib: (self.physical.ram_mib - usage.ram_mib) as f32,
+        };
+        Standing { fill: usage.share_of(self.physical), free }
     }
 }
 

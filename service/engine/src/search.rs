@@ -148,6 +148,8 @@ struct Walker<'a, L> {
     /// Set when only the best host is wanted. `kept` then has each that was the best so far.
     verdicts: Option<&'a Verdicts<'a>>,
     skips_twins: bool,
+    /// With no rules, a host with room is nearly always lawful, so only a new best is checked.
+    judges_last: bool,
     kept: Vec<Rank>,
 }
 
@@ -159,7 +161,9 @@ impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
             && verdicts.is_some()
             && round.offered.is_none()
             && round.request.facts.is_none();
-        Self { round, tree, walk, lawful, verdicts, skips_twins, kept: Vec::new() }
+        let judges_last =
+            skips_twins && walk.sorts_from.is_none() && round.fleet.tenants.rules.is_empty();
+        Self { round, tree, walk, lawful, verdicts, skips_twins, judges_last, kept: Vec::new() }
     }
 
     /// A branch with no lawful host yields nothing, and the walk backs up to the next best.
@@ -253,7 +257,8 @@ impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
     }
 
     fn try_host(&mut self, at: usize) -> ControlFlow<()> {
-        if (self.lawful)(at) { self.yield_host(at) } else { ControlFlow::Continue(()) }
+        let worth_scoring = self.judges_last || (self.lawful)(at);
+        if worth_scoring { self.yield_host(at) } else { ControlFlow::Continue(()) }
     }
 
     fn yield_host(&mut self, at: usize) -> ControlFlow<()> {
@@ -263,7 +268,7 @@ impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
         let best = self.verdicts.and(self.kept.last()).map_or(f64::NEG_INFINITY, |best| best.merit);
         // Preferences only subtract, so a host that packs no better cannot win.
         let packing = if counts_packing { scorer.packing(&candidate) } else { 0.0 };
-        if packing > best {
+        if packing > best && (!self.judges_last || (self.lawful)(at)) {
             let merit = scorer.preference(&candidate) + packing;
             if merit > best {
                 self.kept.push(Rank { at, merit, counts_packing, found: self.kept.len() });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::tree::NodeIx;
-use crate::capacity::{Capacity, Load, Room, Usage};
+use crate::capacity::{Capacity, Load, Room, Standing, Usage};
 use crate::hold::{Hold, Operation, Slot};
 use crate::host::{BuildFailures, Host};
 use crate::ids::{DecisionId, InstanceId, Timestamp};
@@ -45,6 +45,8 @@ pub struct HostState {
     pub(crate) ancestors: SmallVec<[NodeIx; 4]>,
     /// From 0 for the fleet's oldest hypervisor to 1 for its newest.
     pub(crate) newness: f64,
+    /// Under its expected load.
+    pub(crate) standing: Standing,
     /// When its oldest VM came.
     pub(crate) oldest: Option<Timestamp>,
 }
@@ -63,6 +65,7 @@ impl HostState {
             domains: SmallVec::new(),
             ancestors: SmallVec::new(),
             newness: 0.0,
+            standing: Standing::default(),
             oldest: None,
         }
     }
@@ -118,6 +121,7 @@ impl HostState {
         self.settled = self.load_under(&self.capacity.outlook);
         self.oldest = self.residents.iter().map(|resident| resident.since).min();
         self.held = (!self.holds.is_empty()).then(|| Box::new(self.loads_without(None)));
+        self.standing = self.capacity.standing(self.expected(), &Size::default(), 0);
     }
 
     pub(crate) fn loads_without(&self, left_out: Option<DecisionId>) -> HeldLoads {

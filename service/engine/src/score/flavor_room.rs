@@ -7,9 +7,7 @@ use super::Candidate;
 pub(super) const WEIGHT: f64 = 1.2;
 
 pub(super) fn value(candidate: &Candidate) -> f64 {
-    let (round, capacity) = (candidate.round, &candidate.host.capacity);
-    let free = |fill, count| capacity.free(fill, candidate.load, &round.request.size, count);
-    let before = free(candidate.before, candidate.siblings);
-    let loss = round.mix.loss(before, free(candidate.after, candidate.siblings + 1)).max(0.0);
+    let (before, after) = candidate.free;
+    let loss = candidate.round.mix.loss(before, after).max(0.0);
     -loss / (1.0 + loss)
 }

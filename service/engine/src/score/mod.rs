@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Invalid;
-use crate::capacity::{Fill, Load};
+use crate::capacity::{Fill, Free, Load};
 use crate::decide::round::Round;
 use crate::fleet::HostState;
 
@@ -69,16 +69,19 @@ pub(crate) struct Candidate<'a> {
     siblings: u32,
     before: Fill,
     after: Fill,
+    /// Before and after.
+    free: (Free, Free),
 }
 
 impl<'a> Candidate<'a> {
     pub fn new(round: &'a Round<'a>, at: usize, siblings: u32) -> Self {
         let (host, load) = (round.host(at), round.expected_load(at));
-        let fill = |count| {
-            let usage = host.capacity.usage_with(load, &round.request.size, count);
-            usage.share_of(host.capacity.physical)
-        };
-        Self { round, at, host, load, siblings, before: fill(siblings), after: fill(siblings + 1) }
+        let with = |count| host.capacity.standing(load, &round.request.size, count);
+        let as_it_stands = siblings == 0 && std::ptr::eq(load, host.expected());
+        let before = if as_it_stands { host.standing } else { with(siblings) };
+        let after = with(siblings + 1);
+        let free = (before.free, after.free);
+        Self { round, at, host, load, siblings, before: before.fill, after: after.fill, free }
     }
 
     pub fn is_failing(&self) -> bool {
