@@ -83,6 +83,7 @@ def cloud(_cloud, _lab):
         _lab.clear_faults()
     _cloud.reset()
     if _lab:
+        _cloud.drop_allocations()
         _lab.forget_failures()
 
 

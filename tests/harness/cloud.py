@@ -86,7 +86,7 @@ class Server:
 
 class Project:
     def __init__(self, cloud, record):
-        self.id, self.name = record["id"], record["name"]
+        self.id, self.name, self.domain = record["id"], record["name"], record["domain_id"]
         self._cloud = cloud
         self._logins = {}
 
@@ -166,6 +166,13 @@ class Cloud:
         self.delete(list(self.servers))
         self.labels = {}
         self._test.close()
+
+    def drop_allocations(self):
+        """Nova leaks the allocation of some failed moves. This is for a cloud that has no servers left."""
+        placement = self.admin.placement
+        for host in self.hosts:
+            for consumer in placement.get(f"/resource_providers/{host.uuid}/allocations")["allocations"]:
+                _unless_gone(placement.delete, f"/allocations/{consumer}")
 
     def close(self):
         self._run.close()
@@ -259,7 +266,7 @@ class Cloud:
 
     def project(self, name, *, domain="default", parent=None):
         """A new project, so that no rule outlives its test."""
-        place = {"parent_id": parent.id} if parent else {"domain_id": domain}
+        place = {"parent_id": parent.id, "domain_id": parent.domain} if parent else {"domain_id": domain}
         record = self.admin.keystone.create("project", name=f"{name}-{secrets.token_hex(3)}", **place)
         self.after_test(self.admin.keystone.delete, f"/projects/{record['id']}")
         return Project(self, record)
@@ -322,6 +329,9 @@ class Cloud:
             wait_for(
                 "the servers to go", lambda: not ids & self._ids(), limit_s=900, every_s=0.2 + len(ids) / 40
             )
+        # A soft-deleted server was in no list to begin with.
+        for server in (server for server in servers if server.status == "SOFT_DELETED"):
+            wait_for(f"{server} to go", lambda server=server: not _unless_gone(server.refresh))
         self.servers = [server for server in self.servers if server.id not in ids]
         self.deleted |= ids
 
@@ -333,7 +343,8 @@ class Cloud:
 
 def _unless_gone(call, *arguments):
     try:
-        call(*arguments)
+        return call(*arguments)
     except ApiError as error:
         if error.status != 404:
             raise
+        return None

@@ -23,7 +23,7 @@ class Postgres:
         self._home = Path(tempfile.mkdtemp(prefix="berth-postgres-"))
         if self._user:
             shutil.chown(self._home, self._user.pw_uid)
-        self._names = (f"berth{n}" for n in itertools.count())
+        self._names = (f"data{n}" for n in itertools.count())
         self._data = self._home / next(self._names)
 
     def create(self):
@@ -45,9 +45,9 @@ class Postgres:
         shutil.rmtree(self._home)
 
     def new_database(self):
-        name = next(self._names)
-        self.query(f"CREATE DATABASE {name}")
-        return self._url(name)
+        self.query("DROP DATABASE IF EXISTS berth WITH (FORCE)")
+        self.query("CREATE DATABASE berth")
+        return self._url("berth")
 
     def query(self, sql):
         done = subprocess.run(

@@ -81,6 +81,7 @@ def _keystone(lab):
         (keys / name).write_bytes(base64.urlsafe_b64encode(os.urandom(32)))
     return {
         "database": {"connection": lab.db_url("keystone")},
+        "api": {"response_validation": "ignore"},
         "identity": {"password_hash_rounds": 4},
         "cache": {"enabled": True, "backend": "oslo_cache.dict"},
         **{
@@ -134,6 +135,7 @@ def _nova(lab):
             "service_down_time": 86400,
             "rpc_response_timeout": 600,
         },
+        "api": {"response_validation": "ignore"},
         "api_database": {"connection": lab.db_url("nova_api")},
         "database": {"connection": lab.db_url("cell0")},
         "oslo_policy": {"policy_file": lab.etc / "nova-policy.yaml"},

@@ -36,10 +36,6 @@ faults_changed = threading.Condition()
 
 
 class LabDriver(fake.FakeDriver):
-    def __init__(self, *args, **kwargs):
-        super().__init__(*args, **kwargs)
-        self.capabilities = {**self.capabilities, "supports_migrate_to_same_host": True}
-
     def init_host(self, host):
         super().init_host(host)
         size = HOSTS[host]
