@@ -3,19 +3,30 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::quiescence::Quiescence;
-use super::{DAY, Forecast, Inputs, Predictor, Resource, Status};
+use super::estimate::{Estimate, RAM_MARGIN_PER_N};
+use super::experience::Lessons;
+use super::quiescence::{Quiescence, WINDOW_S, mean_and_deviation};
+use super::track::{Track, find_near};
+use super::{Forecast, Inputs, Predictor, Resource, Status};
 use crate::ids::Timestamp;
 
-/// The parts of a forecast, in cores or MiB.
+/// What a forecast is made of. Its peak is the higher of `expected + margin * spread` and
+/// `recent + assumed`, in cores or MiB.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = ForecastBasis)]
 pub struct Basis {
-    /// What samples show.
-    pub measured: f64,
-    /// Added for VMs that have been watched too briefly to be trusted.
-    pub estimated: f64,
+    /// For CPU the sum of the VMs' means, and for RAM that of their peaks.
+    pub expected: f64,
+    /// The part of `expected` that stands in for the samples that young VMs lack.
+    pub assumed: f64,
+    pub spread: f64,
     pub margin: f64,
+    /// The peak of the last hour or so.
+    pub recent: f64,
+    /// Whether the VMs have samples of their own.
+    pub per_vm: bool,
+    /// The share of the time that the margin allows overload for.
+    pub risk: Option<f64>,
 }
 
 /// ScroogeVM's forecast: what is left above the peak is sold in whole units (thesis, 4.3 and 4.4).
@@ -23,7 +34,7 @@ pub struct Basis {
 pub fn scroogevm(quiescence: &Quiescence, physical: f64, latest: Timestamp) -> Forecast {
     quiescence.peak_at(quiescence.n()).map_or_else(Forecast::default, |share| Forecast {
         peak: (share * physical).ceil(),
-        covers_until: latest,
+        covers_until: Timestamp(latest.0 - latest.0.rem_euclid(WINDOW_S)),
         ..Forecast::default()
     })
 }
@@ -35,28 +46,45 @@ pub(super) fn forecast(inputs: &Inputs, resource: Resource, status: Status) -> (
         return Default::default();
     };
     if policy.predictor == Predictor::ScroogeVm {
-        let forecast = scroogevm(&series.quiescence, physical, latest);
-        return (forecast, Basis { measured: forecast.peak, ..Basis::default() });
+        let (mean, deviation) = mean_and_deviation(series.quiescence.history());
+        let (expected, spread) = (mean * physical, deviation * physical);
+        let basis = Basis { expected, spread, margin: series.quiescence.n(), ..Basis::default() };
+        return (scroogevm(&series.quiescence, physical, latest), basis);
     }
+
+    let unmeasured = Track::default();
+    let covered = || host.residents().iter().enumerate().filter(|(_, vm)| vm.since < now);
+    let vms = covered().map(|(n, resident)| {
+        let size = resource.dynamic(&resident.size) as f32;
+        let known =
+            find_near(&series.vms, n, |vm| (vm.instance, vm.size) == (resident.instance, size));
+        (size, known.map_or(&unmeasured, |vm| &vm.track))
+    });
     let overhead = resource.pick(0.0, policy.vm_overhead_mib.into());
-    let measured = f64::from(series.pool.peak);
-    let margin = measured * 0.04 * series.quiescence.n();
-    let (mut estimated, mut covers, mut covers_until) = (0.0, 0.0, Timestamp(0));
-    for resident in host.residents().iter().filter(|resident| resident.since < now) {
-        let size = resource.dynamic(&resident.size);
-        let own = series.vms.iter().find(|(id, _)| *id == resident.instance);
-        let with_host = (latest.seconds_since(resident.since) as f32).min(series.pool.seconds);
-        let watched = own.map_or(with_host, |(_, seconds)| *seconds).max(0.0);
-        estimated += size * (-f64::from(watched) / resource.pick(DAY, 3 * DAY) as f64).exp();
-        covers += size;
-        covers_until = covers_until.max(Timestamp(resident.since.0 + 1));
-    }
+    // Good news from other hosts must not sell more of one that has gone silent.
+    let (fresh, ignorant) = (status == Status::Measured, Lessons::default());
+    let lessons = if fresh { inputs.experience.lessons(series.per_vm) } else { &ignorant };
+    let (estimate, margin) = match resource {
+        Resource::Cpu => {
+            let margin =
+                series.margin.max(inputs.experience.lessons(series.per_vm).margin(policy.risk));
+            (series.estimate_cpu(vms, &lessons.prior()), margin)
+        }
+        Resource::Ram => {
+            (Estimate::ram(vms, &series.rest, overhead), RAM_MARGIN_PER_N * series.quiescence.n())
+        }
+    };
+    let recent = f64::from(series.pool.peak);
+    let newest = covered().map(|(_, vm)| vm.since).max();
     let forecast = Forecast {
-        peak: measured + estimated + margin,
-        covers_until,
-        covers: Some(covers),
+        peak: estimate.peak(margin).max(recent + estimate.assumed),
+        covers_until: newest.map_or(Timestamp(0), |since| Timestamp(since.0 + 1)),
+        covers: Some(estimate.sold),
+        newcomer_share: estimate.newcomer_share(margin),
         newcomer_overhead: overhead,
         ..Forecast::default()
     };
-    (forecast, Basis { measured, estimated, margin })
+    let Estimate { mean: expected, assumed, spread, .. } = estimate;
+    let risk = resource.pick(Some(policy.risk), None);
+    (forecast, Basis { expected, assumed, spread, margin, recent, per_vm: series.per_vm, risk })
 }

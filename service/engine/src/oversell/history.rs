@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::quiescence::{Quiescence, WINDOW_S, WINDOWS_OF_HISTORY, lstm_test};
-use super::track::Track;
+use super::quiescence::{Quiescence, WINDOW_S, WINDOWS_OF_HISTORY};
+use super::series::Series;
 use super::{DAY, Experience, HOUR, HostSample, RatioPolicy, Resource, Signal, Status};
 use crate::fleet::HostState;
 use crate::host::Host;
-use crate::ids::{InstanceId, Timestamp};
+use crate::ids::Timestamp;
 
 /// How far ahead of Berth's clock a host's may be.
 const CLOCK_SKEW_S: i64 = 60;
@@ -32,19 +32,11 @@ pub struct Distress {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Series {
-    pub latest: Option<Timestamp>,
-    pub quiescence: Quiescence,
-    pub distress: Option<Distress>,
-    pub pool: Track,
-    pub vms: Vec<(InstanceId, f32)>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     latest: Option<Timestamp>,
     cpu: Series,
     ram: Series,
+    distress: [Option<Distress>; 2],
 }
 
 impl History {
@@ -64,31 +56,18 @@ impl History {
         }
         let late = at.0 < 0 || self.latest.is_some_and(|latest| at <= latest);
         for resource in Resource::BOTH {
-            let series = resource.pick(&mut self.cpu, &mut self.ram);
+            let distress = &mut self.distress[resource as usize];
             if let Some((signal, value)) = sample.signals.above(&policy.retreat_above, resource)
-                && series.distress.is_none_or(|known| known.at < at)
+                && distress.is_none_or(|known| known.at < at)
             {
-                series.distress = Some(Distress { signal, value, at });
+                *distress = Some(Distress { signal, value, at });
             }
-            let physical = resource.physical(&host.host);
-            let Some(used) = sample.used(resource).filter(|_| !late && physical > 0.0) else {
-                continue;
-            };
-            let used = (used - guaranteed_use(host, sample, resource)).max(0.0);
-            let seconds = series.latest.map_or(0, |latest| at.seconds_since(latest)).min(WINDOW_S);
-            series.latest = Some(at);
-            series.quiescence.push(at, used / physical, lstm_test);
-            series.pool.add(used as f32, seconds as f32);
-            let known = std::mem::take(&mut series.vms);
-            series.vms.extend(sample.vms.iter().filter(|vm| vm.used(resource).is_some()).map(
-                |vm| {
-                    let before = known.iter().find(|(id, _)| *id == vm.instance);
-                    (vm.instance, before.map_or(0.0, |(_, before)| before + seconds as f32))
-                },
-            ));
-            if resource == Resource::Cpu && resource.allocated(host.settled()) > physical {
-                experience.oversold_s += seconds as f64;
-                experience.overloaded_s += if used >= physical { seconds as f64 } else { 0.0 };
+            if let Some(used) = sample.used(resource)
+                && !late
+                && resource.physical(&host.host) > 0.0
+            {
+                let series = resource.pick(&mut self.cpu, &mut self.ram);
+                series.add(host, resource, (sample, used), policy.risk, experience);
             }
         }
         if late {
@@ -117,7 +96,7 @@ impl History {
 
     /// A signal holds CPU back for an hour, and RAM for a day.
     pub(super) fn distress(&self, resource: Resource, now: Timestamp) -> Option<Distress> {
-        self.series(resource).distress.filter(|seen| seen.at.0 > now.0 - resource.pick(HOUR, DAY))
+        self.distress[resource as usize].filter(|seen| seen.at.0 > now.0 - resource.pick(HOUR, DAY))
     }
 
     pub(super) fn status(
@@ -138,14 +117,4 @@ impl History {
             Some(_) => Status::Measured,
         }
     }
-}
-
-/// What the VMs outside the dynamic pool are known to use. The account charges them apart.
-fn guaranteed_use(host: &HostState, sample: &HostSample, resource: Resource) -> f64 {
-    let guaranteed = host.residents().iter().filter(|vm| resource.dynamic(&vm.size) == 0.0);
-    let used = guaranteed.filter_map(|vm| match resource {
-        Resource::Cpu => sample.vms.iter().find(|own| own.instance == vm.instance)?.used(resource),
-        Resource::Ram => (vm.since <= sample.at).then_some(vm.size.ram_mib.into()),
-    });
-    used.sum()
 }

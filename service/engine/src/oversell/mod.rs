@@ -16,6 +16,7 @@
 //! host has samples later than the VM's `since`. Back-dated samples of a host with new VMs
 //! therefore need `vms` to raise its ratios.
 
+mod estimate;
 mod experience;
 mod forecast;
 mod history;
@@ -26,6 +27,7 @@ mod plan;
 mod policy;
 pub mod quiescence;
 mod sample;
+mod series;
 mod track;
 
 use serde::{Deserialize, Serialize};

@@ -104,11 +104,6 @@ impl Quiescence {
         &self.samples[..self.closed.iter().sum()]
     }
 
-    /// The highest sample in the latest windows, the open one included.
-    pub fn highest(&self) -> f64 {
-        self.samples.iter().copied().fold(0.0, f32::max).into()
-    }
-
     /// The mean plus `n` deviations, once a window has closed.
     pub fn peak_at(&self, n: f64) -> Option<f64> {
         let (mean, deviation) = mean_and_deviation(self.history());

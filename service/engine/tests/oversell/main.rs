@@ -1,5 +1,6 @@
 //! The ratio loop on one host, through the calls that the service makes.
 
+mod forecast;
 mod policy;
 mod rig;
 mod safety;
