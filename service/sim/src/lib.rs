@@ -2,6 +2,7 @@
 
 pub mod input;
 pub mod output;
+pub mod overcommit;
 pub mod pack;
 pub mod report;
 pub mod trace;

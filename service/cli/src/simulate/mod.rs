@@ -1,5 +1,6 @@
 //! `berth simulate`: offline studies on the service's own engine.
 
+mod overcommit;
 mod pack;
 mod papers;
 
@@ -11,6 +12,8 @@ pub enum Simulate {
     Slackvm(papers::SlackvmArgs),
     /// Compare the seven searches on 40,320 hosts whose users all have isolation rules
     Isolation(papers::IsolationArgs),
+    /// Oversell hosts under an endless queue of VMs, and compare predictors
+    Overcommit(overcommit::Args),
 }
 
 pub fn run(command: Simulate) -> anyhow::Result<()> {
@@ -18,5 +21,6 @@ pub fn run(command: Simulate) -> anyhow::Result<()> {
         Simulate::Pack(args) => pack::run(args),
         Simulate::Slackvm(args) => papers::slackvm(args),
         Simulate::Isolation(args) => papers::isolation(args),
+        Simulate::Overcommit(args) => overcommit::run(args),
     }
 }

@@ -58,6 +58,13 @@ fn path(points: impl IntoIterator<Item = (f64, f64)>, colour: &str, dashed: bool
     )
 }
 
+fn dot(x: f64, y: f64, colour: &str, hollow: bool) -> String {
+    let fill = if hollow { "none" } else { colour };
+    format!(
+        r#"<circle cx="{x:.1}" cy="{y:.1}" r="4" fill="{fill}" stroke="{colour}" stroke-width="1.5"/>"#
+    )
+}
+
 fn svg(label: &str, height: f64, body: &str) -> Svg {
     let label = escape(label);
     Svg(format!(
@@ -78,9 +85,14 @@ pub fn lines(x_label: &str, y_label: &str, series: &[Series]) -> Svg {
     body.extend(x.ticks().map(|(at, label)| text(at, 350.0, "middle", &label)));
     for (n, Series { name, points }) in series.iter().enumerate() {
         let (colour, dashed) = (COLOURS[n % COLOURS.len()], n >= COLOURS.len());
-        body += &path(points.iter().map(|point| (x.at(point.0), y.at(point.1))), colour, dashed);
         let legend = y.to + 22.0 * n as f64;
-        body += &path([(x.to + 16.0, legend), (x.to + 40.0, legend)], colour, dashed);
+        if let [point] = points[..] {
+            body += &dot(x.at(point.0), y.at(point.1), colour, dashed);
+            body += &dot(x.to + 28.0, legend, colour, dashed);
+        } else {
+            body += &path(points.iter().map(|at| (x.at(at.0), y.at(at.1))), colour, dashed);
+            body += &path([(x.to + 16.0, legend), (x.to + 40.0, legend)], colour, dashed);
+        }
         body += &text(x.to + 46.0, legend + 4.0, "start", name);
     }
     svg(&format!("{y_label} by {x_label}"), 380.0, &body)
