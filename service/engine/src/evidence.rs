@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::fleet::{Change, Fleet};
-use crate::hold::Hold;
+use crate::hold::{Hold, Operation};
 use crate::ids::{DecisionId, HostId, InstanceId, ProjectId, Timestamp, Version};
 use crate::instance::{Instance, Place};
 use crate::size::Size;
@@ -52,13 +52,15 @@ pub enum Sighting {
 }
 
 impl Sighting {
-    /// Whether the server can no longer reach a new host without being scheduled again.
+    /// Whether it names every host that the server can reach without being scheduled again.
     pub fn is_at_rest(&self) -> bool {
         match self {
-            Self::Seen(server) => {
-                matches!(server.phase, Phase::Settled | Phase::Revertible)
-                    && !server.migration.is_some_and(|migration| migration.running)
-            }
+            Self::Seen(server) => match (server.phase, server.migration) {
+                (Phase::Building | Phase::Busy, _) => false,
+                (_, Some(migration)) => !migration.running,
+                // Only the migration says where a revert leads, and a cell that is down hides it.
+                (phase, None) => phase == Phase::Settled,
+            },
             Self::Deleted => true,
             Self::Unknown => false,
         }
@@ -77,11 +79,16 @@ pub struct ReadStart {
 pub struct Outdated;
 
 /// Whether a list entry, which shows no migrations, is too little to go on: the server has left
-/// a host where Berth counts it.
+/// a host where Berth counts it, or may be between two hosts.
 pub fn has_moved(fleet: &Fleet, id: InstanceId, server: &Server) -> bool {
     let mut places = fleet.instance(id).into_iter().flat_map(|instance| &instance.places);
-    server.phase != Phase::Building
-        && places.any(|at| Some(at.host) != server.host || !at.size.same_flavor(&server.size))
+    match server.phase {
+        Phase::Building => false,
+        Phase::Busy | Phase::Revertible => true,
+        Phase::Settled => {
+            places.any(|at| Some(at.host) != server.host || !at.size.same_flavor(&server.size))
+        }
+    }
 }
 
 /// The change that a sighting calls for, if any.
@@ -99,23 +106,35 @@ pub fn record(
 }
 
 /// Records where a hold's instances are and ends it, in one step. `None` while any of them may
-/// still move, or if the hold has had another call since the read started.
+/// still move, or has been scheduled again since the read started.
 pub fn end_hold(
     fleet: &Fleet,
     id: DecisionId,
     sightings: &[(InstanceId, Sighting)],
     read: ReadStart,
 ) -> Option<Vec<Change>> {
-    let hold = fleet.hold(id).filter(|_| !fleet.hold_changed_since(id, read.version))?;
+    let hold = fleet.hold(id)?;
     let mut changes = Vec::new();
     for held in &hold.instances {
         let (_, sighting) = sightings.iter().find(|(seen, _)| *seen == held.uuid)?;
-        if !sighting.is_at_rest() || fleet.instance_changed_since(held.uuid, read.version) {
+        // A later move counts too: the read may show where it led and not where it began.
+        let holds = || fleet.holds_of_instance(held.uuid);
+        let outdated = fleet.instance_changed_since(held.uuid, read.version)
+            || holds().any(|hold| fleet.hold_changed_since(hold.id, read.version));
+        if outdated || !sighting.is_at_rest() {
             return None;
         }
         // Written even if unchanged, so that no read from before this one can follow it.
         let instance = residency(fleet, held.uuid, sighting, Some(id), read.time);
         changes.push(Change::Instance(held.uuid, instance));
+        if hold.operation == Operation::Move {
+            // On its new host, it must not pass for a sibling that is still to arrive there.
+            for boot in holds().filter(|other| other.id != id && other.instances.len() > 1) {
+                let mut boot = Hold::clone(boot);
+                boot.instances.retain(|sibling| sibling.uuid != held.uuid);
+                changes.push(boot.into());
+            }
+        }
     }
     changes.push(Change::Hold(id, None));
     Some(changes)
@@ -138,31 +157,40 @@ fn residency(
     let holds: Vec<&Arc<Hold>> = fleet.holds_of_instance(id).collect();
     let still_held = || holds.iter().filter(|hold| Some(hold.id) != ending);
 
+    let held_on =
+        |host| holds.iter().filter(move |hold| hold.slot(host).is_some()).map(|hold| &hold.size);
+
     let mut places: SmallVec<[Place; 1]> = SmallVec::new();
-    if let Some(host) = server.host {
-        // The scheduler saw the whole request, image included. A flavor shows only part of it.
-        let is_it = |size: &&Arc<Size>| size.same_flavor(&server.size);
-        let held = holds.iter().filter(|hold| hold.slot(host).is_some()).map(|hold| &hold.size);
-        let known = old_places.iter().map(|place| &place.size);
-        let size = held.chain(known).find(is_it).unwrap_or(&server.size).clone();
-        let before = old_places.iter().find(|old| old.host == host && is_it(&&old.size));
-        places.push(Place { host, size, since: before.map_or(now, |place| place.since) });
-    }
-    let may_return = match server.phase {
-        Phase::Building => false,
-        Phase::Busy | Phase::Revertible => true,
-        Phase::Settled => server.migration.is_some() || still_held().next().is_some(),
-    };
-    for old in old_places.iter().filter(|_| may_return) {
-        if !places.iter().any(|new| new.host == old.host && new.size.same_flavor(&old.size)) {
-            places.push(old.clone());
+    let mut count = |host, size: &Arc<Size>| {
+        let is_it = |place: &&Place| place.host == host && place.size.same_flavor(size);
+        if !places.iter().any(|place| is_it(&place)) {
+            let since = old_places.iter().find(is_it).map_or(now, |old| old.since);
+            places.push(Place { host, size: size.clone(), since });
         }
+    };
+    if let Some(host) = server.host {
+        let here = old_places.iter().filter(|place| place.host == host);
+        let known = held_on(host).chain(here.chain(old_places).map(|place| &place.size));
+        count(host, whole_size(&server.size, known));
+    }
+
+    let under_way = !sighting.is_at_rest() || still_held().next().is_some();
+    let source = server.migration.and_then(|migration| migration.source);
+    let may_return = |old: &&Place| match server.phase {
+        Phase::Building => false,
+        Phase::Revertible if !under_way => source.is_none_or(|source| source == old.host),
+        _ => under_way || server.migration.is_some(),
+    };
+    old_places.iter().filter(may_return).for_each(|old| count(old.host, &old.size));
+    if let Some(source) = source.filter(|_| ending.is_some()) {
+        // A VM that was resized before Berth saw it settle has its old size only in a hold.
+        let earlier = held_on(source).filter(|size| !size.same_flavor(&server.size));
+        earlier.for_each(|size| count(source, size));
     }
     let ends = server.migration.iter().flat_map(|move_| [move_.source, move_.destination]);
     for host in ends.flatten() {
-        let counted = places.iter().any(|place| place.host == host)
-            || still_held().any(|hold| hold.slot(host).is_some());
-        if !counted {
+        let held = ending.is_none() && held_on(host).next().is_some();
+        if !held && !places.iter().any(|place| place.host == host) {
             places.push(Place { host, size: server.size.clone(), since: now });
         }
     }
@@ -171,4 +199,14 @@ fn residency(
     let belonging = known.into_iter().find(|known| known.project == server.project).cloned();
     let belonging = belonging.unwrap_or_else(|| server.project.clone().into());
     (!places.is_empty()).then_some(Instance { uuid: id, belonging, places })
+}
+
+/// The scheduler saw the whole request, image included, and a flavor shows only part of it. Two
+/// flavors that differ only in disk or custom resources are told apart by those.
+fn whole_size<'a>(
+    flavor: &'a Arc<Size>,
+    known: impl Iterator<Item = &'a Arc<Size>>,
+) -> &'a Arc<Size> {
+    let alike = known.filter(|size| size.same_flavor(flavor));
+    alike.min_by_key(|size| size.resources != flavor.resources).unwrap_or(flavor)
 }
