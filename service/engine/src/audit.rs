@@ -82,8 +82,11 @@ impl Audit {
             on_host.entry(*host).or_default().push((project, *instance));
             rules_of.entry(project).or_insert_with(|| self.rules_binding(project));
         }
-        let above_host = self.policy.hierarchy.above_host();
-        let enforced_at = |rule: &Rule| above_host.iter().find(|level| **level == rule.level);
+        let hierarchy = &self.policy.hierarchy;
+        // `None` is the host. A level that has left the hierarchy is enforced at the widest one.
+        let enforced_at = |rule: &Rule| {
+            hierarchy.above_host().get(hierarchy.depth_of(&rule.level).map_or(0, |depth| depth.0))
+        };
         let levels: BTreeSet<_> = self.rules.values().flatten().map(enforced_at).collect();
 
         let mut findings = Findings::default();
