@@ -27,7 +27,7 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub fn of(fleet: &Fleet, request: &Request, own_hold: Option<DecisionId>) -> Option<Self> {
+    pub fn of(fleet: &Fleet, request: &Request, own_holds: &[DecisionId]) -> Option<Self> {
         let (id, terms) = request.belonging.group.zip(request.group.as_ref())?;
         let positions = &fleet.index.positions;
         let mut on_host: HashMap<usize, Members> = HashMap::default();
@@ -42,9 +42,14 @@ impl Group {
             }
         }
         let has_residents = !on_host.is_empty();
-        for hold in fleet.holds_of_group(id).filter(|hold| Some(hold.id) != own_hold) {
+        for hold in fleet.holds_of_group(id).filter(|hold| !own_holds.contains(&hold.id)) {
             for (slot, at) in hold.slots.iter().filter_map(|s| Some((s, positions.get(&s.host)?))) {
-                let arrived = fleet.hosts()[*at].arrivals_of(hold);
+                let host = &fleet.hosts()[*at];
+                // The VM is no member to itself, and on a spare a sibling may take its place.
+                let gives_way = slot.expected == 0
+                    && hold.covers(request.instance)
+                    && host.residents.iter().any(|vm| vm.instance == request.instance);
+                let arrived = host.arrivals_of(hold).saturating_sub(gives_way.into());
                 let here = on_host.entry(*at).or_default();
                 here.expected += slot.expected.saturating_sub(arrived);
                 here.most += slot.most.saturating_sub(arrived);

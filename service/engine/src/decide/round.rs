@@ -13,8 +13,8 @@ use crate::fleet::flavors::Mix;
 use crate::fleet::index::{Application, Footprint};
 use crate::fleet::tree::Tree;
 use crate::fleet::{Fleet, HeldLoads, HostState};
-use crate::hold::Hold;
-use crate::ids::CellId;
+use crate::hold::{Hold, Operation};
+use crate::ids::{CellId, DecisionId};
 use crate::isolation::Depth;
 use crate::isolation::tenancy::{Clash, Stay};
 use crate::isolation::tenants::Tenant;
@@ -40,7 +40,7 @@ pub(crate) struct Round<'a> {
     pub offered: Option<Vec<usize>>,
     /// Instances still to place.
     count: u32,
-    /// Loads without this request's own hold, on the hosts that it covers.
+    /// Loads without this request's own holds, on the hosts that they cover.
     own_loads: HashMap<usize, HeldLoads>,
     facts: HashMap<usize, HostFacts>,
 }
@@ -73,13 +73,18 @@ impl<'a> Round<'a> {
                 at.into_iter().for_each(|at| *placed.entry(at).or_default() += 1);
             }
         }
-        let own_id = hold.map(|hold| hold.id);
-        let own_hosts = hold.iter().flat_map(|hold| &hold.slots).filter_map(|s| position(&s.host));
+        // A VM that is moving keeps its earlier holds from ending, so it must not wait for them.
+        let moves = call.is_some_and(|call| call.operation == Operation::Move);
+        let earlier = fleet.holds_of_instance(request.instance).map(|hold| &**hold);
+        let own: Vec<&Hold> =
+            earlier.filter(|hold| moves && hold.instances.len() == 1).chain(hold).collect();
+        let own_ids: Vec<DecisionId> = own.iter().map(|hold| hold.id).collect();
+        let own_hosts = own.iter().flat_map(|hold| &hold.slots).filter_map(|s| position(&s.host));
         let facts = request.facts.iter().flatten();
         Self {
             fleet,
             request,
-            group: Group::of(fleet, request, own_id),
+            group: Group::of(fleet, request, &own_ids),
             footprint: fleet.index.footprints.get(&Application::new(tenant.ix, &request.belonging)),
             need: Room::needed_by(&request.size),
             volume: Usage::volume_of(&request.size),
@@ -95,7 +100,9 @@ impl<'a> Round<'a> {
                 offered
             }),
             count: call.map_or(1, |call| call.count),
-            own_loads: own_hosts.map(|at| (at, fleet.hosts()[at].loads_without(own_id))).collect(),
+            own_loads: own_hosts
+                .map(|at| (at, fleet.hosts()[at].loads_without(&own_ids)))
+                .collect(),
             facts: facts.filter_map(|(host, facts)| Some((position(host)?, *facts))).collect(),
         }
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::round::Round;
 use super::{Call, Pause};
-use crate::capacity::how_many;
+use crate::capacity::{Load, how_many};
 use crate::isolation::Depth;
 use crate::isolation::tenancy::Tenancy;
 use crate::score::Candidate;
@@ -142,7 +142,10 @@ impl<'a> Picker<'a> {
     fn could_land(&self, at: usize, total: u32) -> u32 {
         let (host, size) = (self.round.host(at), &self.round.request.size);
         let most = total.min(self.round.group.as_ref().map_or(u32::MAX, |group| group.limit()));
-        let fits = |count| host.capacity.placement_lacks(&host.settled, size, count).is_none();
+        // Placement lets more in once others leave, and it knows nothing of level pools.
+        let empty = Load::default();
+        let others = if size.cpu_level.is_some() { &empty } else { &host.settled };
+        let fits = |count| host.capacity.placement_lacks(others, size, count).is_none();
         how_many(most, fits).max(1)
     }
 
@@ -219,6 +222,7 @@ impl<'a> Picker<'a> {
         let others = fleet.tenants.iter().filter(|tenant| tenant.ix != self.round.tenant.ix);
         others
             .filter(|tenant| tenant.bindings.iter().any(|binding| binding.depth <= depth))
+            .filter(|tenant| !tenant.project.as_ref().is_some_and(|project| project.deleted))
             .filter(|tenant| !fleet.index.stays.contains_key(&tenant.ix))
             .take(most)
             .count()

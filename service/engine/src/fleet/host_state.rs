@@ -120,13 +120,13 @@ impl HostState {
     pub(super) fn recount(&mut self) {
         self.settled = self.load_under(&self.capacity.outlook);
         self.oldest = self.residents.iter().map(|resident| resident.since).min();
-        self.held = (!self.holds.is_empty()).then(|| Box::new(self.loads_without(None)));
+        self.held = (!self.holds.is_empty()).then(|| Box::new(self.loads_without(&[])));
         self.standing = self.capacity.standing(self.expected(), &Size::default(), 0);
     }
 
-    pub(crate) fn loads_without(&self, left_out: Option<DecisionId>) -> HeldLoads {
+    pub(crate) fn loads_without(&self, left_out: &[DecisionId]) -> HeldLoads {
         let mut loads = HeldLoads { expected: self.settled.clone(), worst: self.settled.clone() };
-        for (hold, slot) in self.holds.iter().filter(|(hold, _)| Some(hold.id) != left_out) {
+        for (hold, slot) in self.holds.iter().filter(|(hold, _)| !left_out.contains(&hold.id)) {
             let arrived = self.arrivals_of(hold);
             let outlook = &self.capacity.outlook;
             loads.expected.add(&hold.size, slot.expected.saturating_sub(arrived), None, outlook);
@@ -138,10 +138,18 @@ impl HostState {
     /// A VM that is seen here while its hold is open must not count twice. One that is being
     /// resized in place does, as in Placement.
     pub(crate) fn arrivals_of(&self, hold: &Hold) -> u32 {
-        let arrived = self.residents.iter().filter(|resident| {
-            hold.covers(resident.instance)
-                && (hold.operation == Operation::Boot || resident.size.same_flavor(&hold.size))
-        });
-        arrived.count() as u32
+        let is_here = |id: InstanceId| {
+            let mut places = self.residents.iter().filter(|resident| resident.instance == id);
+            match hold.operation {
+                Operation::Move => places.any(|place| place.size.same_flavor(&hold.size)),
+                // One that a move may have brought has not used the room that was kept for a boot.
+                Operation::Boot => {
+                    let moves_it =
+                        |other: &Arc<Hold>| other.operation == Operation::Move && other.covers(id);
+                    places.next().is_some() && !self.holds().any(moves_it)
+                }
+            }
+        };
+        hold.instances.iter().filter(|held| is_here(held.uuid)).count() as u32
     }
 }
