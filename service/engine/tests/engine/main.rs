@@ -1,0 +1,15 @@
+//! The engine through its public interface. One binary, since each costs a link.
+
+mod cloud;
+mod law;
+mod random;
+mod records;
+
+mod capacity;
+mod evidence;
+mod isolation;
+mod preferences;
+mod properties;
+mod searches;
+mod shortlists;
+mod simulation;
