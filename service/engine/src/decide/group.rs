@@ -80,9 +80,10 @@ impl Group {
             }
             GroupPolicy::Affinity if self.has_residents => (here.resident == 0, false),
             // A member on its way to one of several hosts must arrive before another can follow.
-            GroupPolicy::Affinity => {
-                (false, !self.is_empty() && (self.on_host.len() > 1 || here.most == 0))
-            }
+            GroupPolicy::Affinity => (
+                false,
+                !self.is_empty() && (self.on_host.len() > 1 || !self.on_host.contains_key(&at)),
+            ),
             GroupPolicy::SoftAffinity | GroupPolicy::SoftAntiAffinity => (false, false),
         };
         (broken || held).then_some(Rejection { cause: Cause::ServerGroup, held: !broken })

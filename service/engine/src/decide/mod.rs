@@ -15,7 +15,7 @@ pub use self::rejection::{Cause, Rejection};
 pub use self::request::{Call, GroupPolicy, GroupTerms, HostFacts, Pause, Request};
 use self::round::Round;
 use crate::fleet::{Change, Fleet};
-use crate::hold::{HeldInstance, Hold, Slot};
+use crate::hold::{HeldInstance, Hold, Operation, Slot};
 use crate::host::BuildFailures;
 use crate::ids::HostId;
 use crate::score::{Candidate, TermScore};
@@ -135,9 +135,14 @@ fn widened_hold(round: &Round, call: &Call, slots: &[(usize, u32, u32)]) -> Opti
         slots: Vec::new(),
         opened_at: request.now,
     });
+    // A round that is heard after its VM has been built must not count it as an arrival again.
+    let is_stale = round.hold.is_some()
+        && call.operation == Operation::Boot
+        && round.fleet.instance(request.instance).is_some();
     match hold.instances.iter_mut().find(|held| held.uuid == request.instance) {
         Some(held) if call.count > 0 => held.first_choice = first_choice,
         Some(_) => {}
+        None if is_stale => {}
         None => hold.instances.push(HeldInstance { uuid: request.instance, first_choice }),
     }
     hold.slots.iter_mut().for_each(|slot| slot.expected = 0);

@@ -201,7 +201,7 @@ fn a_sibling_that_moves_in_does_not_use_up_the_room_of_one_still_building() {
     let (first, call) = (story.vm.instance, call(&story.vm));
     story.hold(call.clone(), &[0]);
     story.vm.instance = InstanceId::numbered(99);
-    story.hold(call, &[1]);
+    story.hold(call.clone(), &[1]);
     story.vm.instance = first;
     let hold = story.hold(move_call(1), &[1]);
     let mut third = story.cloud.request("p", size(1, 8));
@@ -210,6 +210,8 @@ fn a_sibling_that_moves_in_does_not_use_up_the_room_of_one_still_building() {
     assert_eq!(story.cloud.ask(&third).shortlist, []);
     assert!(story.ends(hold, &seen(Settled, Some(1), None), story.start_read()));
     assert_eq!(story.cloud.ask(&third).shortlist, []);
+    story.hold(call, &[0]);
+    assert_eq!(story.cloud.ask(&third).shortlist, [], "after a late copy of its first round");
 }
 
 #[test]

@@ -262,6 +262,15 @@ fn a_spare_that_a_member_has_left_stays_held_for_its_siblings() {
 }
 
 #[test]
+fn a_lone_member_of_an_affinity_group_is_not_kept_from_the_host_it_moved_to() {
+    let mut cloud = Cloud::flat(1);
+    let request = in_group(cloud.request("p", size(1, 1)), Affinity);
+    cloud.answer(&request, &move_call(1));
+    cloud.settle(&request, 0);
+    assert_eq!(shortlist(&cloud.ask(&request)), [0]);
+}
+
+#[test]
 fn a_vm_that_is_seen_while_its_hold_is_open_counts_once() {
     let mut cloud = Cloud::flat(1);
     let [first, second] = [(); 2].map(|()| cloud.request("p", size(1, 8)));
