@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use berth_engine::evidence::{self, Sighting};
+use berth_engine::evidence::{self, Phase, Sighting};
 use berth_engine::hold::{Hold, Operation};
 use berth_engine::ids::{DecisionId, InstanceId};
 use foldhash::HashMap;
@@ -93,7 +93,9 @@ impl HoldWatch {
 
     async fn sight(&self, hold: &Hold, instance: InstanceId) -> Result<Sighting> {
         let mut sighting = self.follower.glance_at(instance).await?;
-        if hold.operation == Operation::Move && sighting.is_at_rest() {
+        let revertible =
+            matches!(&sighting, Sighting::Seen(seen) if seen.phase == Phase::Revertible);
+        if revertible || (hold.operation == Operation::Move && sighting.is_at_rest()) {
             sighting = self.follower.inspect(instance).await?;
         }
         if sighting == Sighting::Deleted {
