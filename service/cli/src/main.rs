@@ -1,7 +1,9 @@
 //! The `berth` command. Each subcommand has a module of its own.
 
+mod client;
 mod export;
 mod output;
+mod ratios;
 mod serve;
 mod simulate;
 mod workload;
@@ -21,6 +23,8 @@ struct Cli {
 enum Command {
     /// Run the service
     Serve(serve::Args),
+    /// Show allocation ratios, or put back the original ones
+    Ratios(ratios::Args),
     /// Replay traces offline
     #[command(subcommand)]
     Simulate(simulate::Simulate),
@@ -34,6 +38,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Ratios(args) => ratios::run(args),
         Command::Simulate(command) => simulate::run(command),
         Command::Workload(command) => workload::run(command),
         Command::Export(args) => export::run(args),

@@ -26,6 +26,8 @@ pub struct App {
     pub draining: AtomicBool,
     /// Requests on this replica that holds are keeping waiting.
     pub waiting: AtomicU32,
+    /// Keeps senders of samples from taking all the connections to Postgres.
+    pub sample_intake: tokio::sync::Semaphore,
     last_audit: tokio::sync::Mutex<Option<(Stamp, Arc<Findings>)>>,
 }
 
@@ -40,6 +42,7 @@ impl App {
             leading: AtomicBool::new(false),
             draining: AtomicBool::new(false),
             waiting: AtomicU32::new(0),
+            sample_intake: tokio::sync::Semaphore::new(3),
             last_audit: Default::default(),
         }
     }

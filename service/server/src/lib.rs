@@ -9,6 +9,8 @@ mod follow;
 mod loops;
 mod metrics;
 pub mod private_postgres;
+mod ratios;
+mod samples;
 mod service;
 pub mod settings;
 mod state_dir;

@@ -10,8 +10,10 @@ use tokio::time::sleep;
 
 use crate::app::App;
 use crate::follow::HoldWatch;
+use crate::ratios::{self, RatioLoop};
 use crate::store::leadership::Leadership;
 use crate::store::prune;
+use crate::{clock, samples};
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOLD_TICK: Duration = Duration::from_millis(100);
@@ -46,6 +48,14 @@ fn lead(app: &Arc<App>) -> JoinSet<()> {
             }
         });
         Ok(())
+    }));
+    let ratio_loop = Arc::new(RatioLoop::new(app.clone()));
+    loops.spawn(every(ratio_loop, "plan ratios", ratios::TICK, |ratio_loop| async move {
+        ratio_loop.tick().await
+    }));
+    loops.spawn(every(app.clone(), "roll up samples", PRUNE_INTERVAL, |app| async move {
+        let now = clock::now();
+        samples::upkeep::run(app.store.pool(), now, app.settings.ratios.oldest(now)).await
     }));
     if let Some(follower) = &app.follower {
         let cloud = &app.settings.cloud;

@@ -10,16 +10,18 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use crate::app::App;
+use crate::ratios::metrics::RatioMetrics;
 
 pub struct Metrics {
     decisions: Family<[(&'static str, &'static str); 1], Counter>,
     decision_seconds: Histogram,
+    pub ratios: RatioMetrics,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let decision_seconds = Histogram::new(exponential_buckets(0.0005, 2.0, 15));
-        Self { decisions: Family::default(), decision_seconds }
+        Self { decisions: Family::default(), decision_seconds, ratios: RatioMetrics::default() }
     }
 }
 
@@ -32,7 +34,8 @@ impl Metrics {
 
 pub async fn render(app: &App) -> Result<String, std::fmt::Error> {
     let mut registry = Registry::with_prefix("berth");
-    let Metrics { decisions, decision_seconds } = &app.metrics;
+    let Metrics { decisions, decision_seconds, ratios } = &app.metrics;
+    ratios.register(&mut registry, app.leading.load(Ordering::Relaxed));
     registry.register("decisions", "Scheduling rounds, by outcome", decisions.clone());
     registry.register("decision_seconds", "Time to answer a round", decision_seconds.clone());
 

@@ -1,10 +1,12 @@
 //! How one replica is set up. What all replicas share is policy, and lives in Postgres.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use berth_engine::ids::Timestamp;
 use config::{Config, File, FileFormat};
 use serde::Deserialize;
 
@@ -39,6 +41,7 @@ pub struct Settings {
     pub database_url: Option<String>,
     pub cloud: CloudSettings,
     pub decisions: DecisionSettings,
+    pub ratios: RatioSettings,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -62,6 +65,34 @@ pub struct DecisionSettings {
     pub retention_days: u16,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RatioSettings {
+    /// How often every host is planned, whether or not it has new samples.
+    pub interval_s: Seconds,
+    /// How long samples are kept.
+    pub retention_days: NonZeroU16,
+    /// How long the shim counts as not enforcing, after a placement that it did not enforce.
+    pub doubt_s: Seconds,
+}
+
+impl Default for RatioSettings {
+    fn default() -> Self {
+        Self {
+            interval_s: Seconds::new(60),
+            retention_days: NonZeroU16::new(7).expect("it is not zero"),
+            doubt_s: Seconds::new(600),
+        }
+    }
+}
+
+impl RatioSettings {
+    /// The time before which samples have expired.
+    pub fn oldest(&self, now: Timestamp) -> Timestamp {
+        Timestamp((now.0 - i64::from(self.retention_days.get()) * 86_400).max(1))
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let home = std::env::home_dir().map(|home| home.join(".local/state"));
@@ -72,6 +103,7 @@ impl Default for Settings {
             database_url: None,
             cloud: CloudSettings::default(),
             decisions: DecisionSettings::default(),
+            ratios: RatioSettings::default(),
         }
     }
 }

@@ -12,6 +12,9 @@ use utoipa::ToSchema;
 use super::State;
 use super::error::{ApiError, Result};
 use super::extract::Id;
+use super::ratios::RatioDetail;
+use crate::ratios::standing::Standings;
+use crate::ratios::tables::{Docs, STANDINGS};
 
 /// What the VMs that are on the host add up to. Holds are not counted.
 #[derive(Serialize, ToSchema)]
@@ -34,6 +37,9 @@ pub struct HostSummary {
     /// The ratios in Placement.
     cpu_ratio: Option<f64>,
     ram_ratio: Option<f64>,
+    /// Missing until the host has been planned.
+    advised_cpu_ratio: Option<f64>,
+    advised_ram_ratio: Option<f64>,
     instances: usize,
     holds: usize,
     used: Used,
@@ -51,6 +57,8 @@ impl From<&HostState> for HostSummary {
             domains: host.domains.clone(),
             cpu_ratio: host.cpu_ratio,
             ram_ratio: host.ram_ratio,
+            advised_cpu_ratio: None,
+            advised_ram_ratio: None,
             instances: state.residents().len(),
             holds: state.holds().len(),
             used: Used {
@@ -63,6 +71,13 @@ impl From<&HostState> for HostSummary {
     }
 }
 
+impl HostSummary {
+    fn add_advice(&mut self, standings: &Standings) {
+        self.advised_cpu_ratio = Some(standings.cpu.advised);
+        self.advised_ram_ratio = Some(standings.ram.advised);
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct Hosts {
     hosts: Vec<HostSummary>,
@@ -72,7 +87,12 @@ pub struct Hosts {
 #[utoipa::path(get, path = "/v1/hosts", responses((status = OK, body = Hosts)))]
 pub async fn list(app: State) -> Result<Json<Hosts>> {
     let hosts = app.store.read_latest(|fleet| fleet.hosts().iter().map(Into::into).collect());
-    Ok(Json(Hosts { hosts: hosts.await? }))
+    let mut hosts: Vec<HostSummary> = hosts.await?;
+    let standings = Docs::read(app.store.pool(), STANDINGS, None).await?;
+    for host in &mut hosts {
+        standings.get(host.uuid).inspect(|standings| host.add_advice(standings));
+    }
+    Ok(Json(Hosts { hosts }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -102,6 +122,8 @@ pub struct HostDetail {
     /// A VM that is moving, or whose move can be reverted, is on two hosts.
     residents: Vec<Resident>,
     held_by: Vec<DecisionId>,
+    /// Missing until the host has been planned.
+    ratios: Option<RatioDetail>,
 }
 
 impl HostDetail {
@@ -128,6 +150,7 @@ impl HostDetail {
                 .collect(),
             residents,
             held_by: state.holds().map(|hold| hold.id).collect(),
+            ratios: None,
         }
     }
 }
@@ -140,5 +163,8 @@ impl HostDetail {
 )]
 pub async fn show(app: State, Id(id): Id<HostId>) -> Result<Json<HostDetail>> {
     let host = app.store.read_latest(|fleet| Some(HostDetail::new(fleet, fleet.host(id)?))).await?;
-    host.map(Json).ok_or_else(|| ApiError::not_found(format_args!("no host {id}")))
+    let mut host = host.ok_or_else(|| ApiError::not_found(format_args!("no host {id}")))?;
+    host.ratios = RatioDetail::read(&app, id).await?;
+    host.ratios.as_ref().inspect(|ratios| host.summary.add_advice(&ratios.standings));
+    Ok(Json(host))
 }

@@ -22,6 +22,8 @@ use super::extract::Body;
 use super::round::{MOST_VCPUS, checked_size};
 use crate::clock;
 use crate::flavor::ExtraSpecs;
+use crate::ratios::books::Books;
+use crate::ratios::tables::{BOOKS, Docs};
 use crate::store::Txn;
 use crate::store::decisions::HoldEnd;
 
@@ -105,11 +107,15 @@ pub async fn replace(app: State, Body(inventory): Body<Inventory>) -> Result<Jso
             "Berth follows a cloud, and takes its inventory from there",
         ));
     }
-    Ok(Json(app.store.write(move |txn| inventory.store(txn)).await??))
+    // Berth enters a ratio in the books before it applies it, and the lock keeps it from doing so.
+    let mut lock = app.store.pool().begin().await?;
+    sqlx::query(&format!("LOCK TABLE {BOOKS} IN SHARE MODE")).execute(&mut *lock).await?;
+    let books = Docs::read(&mut *lock, BOOKS, None).await?;
+    Ok(Json(app.store.write(move |txn| inventory.store(txn, &books)).await??))
 }
 
 impl Inventory {
-    fn store(self, txn: &mut Txn) -> Result<Stored, Invalid> {
+    fn store(self, txn: &mut Txn, books: &Docs) -> Result<Stored, Invalid> {
         let (fleet, now) = (txn.fleet(), clock::now());
         let (mut hosts, mut instances) = (HashSet::default(), HashSet::default());
         let mut changes = Vec::new();
@@ -119,7 +125,10 @@ impl Inventory {
                 ..invalid
             };
             Invalid::unless(hosts.insert(listed.uuid), "uuid", "is listed twice").map_err(at)?;
-            let host = listed.into_host(&fleet.policy().hierarchy).map_err(at)?;
+            let mut host = listed.into_host(&fleet.policy().hierarchy).map_err(at)?;
+            if let Some((old, books)) = fleet.host(host.uuid).zip(books.get::<Books>(host.uuid)) {
+                books.keep_applied(&mut host, &old.host);
+            }
             if fleet.host(host.uuid).is_none_or(|old| *old.host != host) {
                 changes.push(host.into());
             }

@@ -13,7 +13,9 @@ mod inventory;
 mod isolation;
 mod known;
 mod policy;
+mod ratios;
 mod round;
+mod samples;
 mod violations;
 
 use std::sync::Arc;
@@ -66,6 +68,11 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(groups::list))
             .routes(routes!(groups::show, groups::replace, groups::delete))
             .routes(routes!(policy::show, policy::replace))
+            .routes(routes!(ratios::list))
+            .routes(routes!(ratios::restore))
+            .routes(routes!(ratios::resume))
+            .routes(routes!(samples::add))
+            .routes(routes!(samples::of_host))
             .routes(routes!(violations::list))
             .split_for_parts();
     let description = Json(with_token_and_errors(description));

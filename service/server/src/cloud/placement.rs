@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use berth_engine::ids::{HostId, Name};
+use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::{Api, Call, Cloud};
@@ -47,6 +48,11 @@ impl Inventories {
     pub fn of(&self, class: &str) -> Option<&Inventory> {
         self.inventories.iter().find(|(known, _)| known.as_str() == class).map(|(_, found)| found)
     }
+
+    pub fn set_ratio(&mut self, class: &str, ratio: f64) {
+        let found = self.inventories.iter_mut().filter(|(known, _)| known.as_str() == class);
+        found.for_each(|(_, inventory)| inventory.allocation_ratio = ratio);
+    }
 }
 
 impl Cloud {
@@ -63,6 +69,29 @@ impl Cloud {
         let path = ["resource_providers", &provider.to_string(), "inventories"];
         let reply = self.send(&Call::get(Api::Placement, &path, &[])).await?;
         if reply.is_not_found("errors") { Ok(None) } else { reply.json().map(Some) }
+    }
+
+    /// Returns what Placement now has, or `None` if the provider has changed since it was read.
+    pub async fn replace_inventories(
+        &self,
+        provider: HostId,
+        stock: &Inventories,
+    ) -> Result<Option<Inventories>> {
+        let path = ["resource_providers", &provider.to_string(), "inventories"];
+        let body = serde_json::to_value(stock)?;
+        let get = Call::get(Api::Placement, &path, &[]);
+        let reply = self.send(&Call { method: Method::PUT, body: Some(&body), ..get }).await?;
+        if reply.status == StatusCode::CONFLICT { Ok(None) } else { reply.json().map(Some) }
+    }
+
+    /// How much of each class is allocated.
+    pub async fn usages(&self, provider: HostId) -> Result<BTreeMap<String, u64>> {
+        #[derive(Deserialize)]
+        struct Body {
+            usages: BTreeMap<String, u64>,
+        }
+        let path = ["resource_providers", &provider.to_string(), "usages"];
+        Ok(self.get::<Body>(Api::Placement, &path).await?.usages)
     }
 
     pub async fn traits(&self, provider: HostId) -> Result<BTreeSet<Name>> {

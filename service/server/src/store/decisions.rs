@@ -93,6 +93,12 @@ impl Record {
     }
 }
 
+/// The lowest id of a decision made at `time` or later.
+pub fn first_id_at(time: Timestamp) -> Uuid {
+    let millis = time.0.max(0).cast_unsigned() * 1000;
+    uuid::Builder::from_unix_timestamp_millis(millis, &[0; 10]).into_uuid()
+}
+
 pub struct NewDecision {
     pub record: Record,
     /// The outranked hosts, then those of each rejection in turn.

@@ -6,6 +6,7 @@
 pub mod decisions;
 pub mod leadership;
 mod log;
+pub mod notes;
 pub mod prune;
 mod records;
 pub mod tokens;

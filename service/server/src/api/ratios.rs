@@ -1,0 +1,164 @@
+//! Allocation ratios: where they stand, and the way back.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::http::StatusCode;
+use berth_engine::fleet::{Change, Fleet};
+use berth_engine::ids::{HostId, Name};
+use berth_engine::oversell::{Mode, Plan};
+use berth_engine::policy::Policy;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::State;
+use super::error::{ApiError, Result};
+use super::extract::Body;
+use crate::app::App;
+use crate::ratios::Progress;
+use crate::ratios::books::RatioChange;
+use crate::ratios::standing::Standings;
+use crate::ratios::tables::{self, Action, Docs, Order, PLANS, STANDINGS};
+
+#[derive(Serialize, ToSchema)]
+pub struct HostRatios {
+    uuid: HostId,
+    name: Name,
+    #[serde(flatten)]
+    standings: Standings,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Ratios {
+    /// Some samples, hosts, order or change of policy are not yet reflected here.
+    pending: bool,
+    /// A restore or a resume has not yet been carried out.
+    orders_pending: bool,
+    /// When all hosts were last planned, in Unix seconds.
+    planned_at: Option<i64>,
+    /// Whether the shim is known to be enforcing, and to refuse on an outage.
+    guarded: bool,
+    hosts: Vec<HostRatios>,
+}
+
+/// Lists each host's original, advised and applied ratios.
+#[utoipa::path(get, path = "/v1/ratios", responses((status = OK, body = Ratios)))]
+pub async fn list(app: State) -> Result<Json<Ratios>> {
+    let pool = app.store.pool();
+    let (arrivals, orders_pending): (bool, bool) = sqlx::query_as(
+        "SELECT EXISTS (SELECT FROM sample_arrivals), EXISTS (SELECT FROM ratio_orders)",
+    )
+    .fetch_one(pool)
+    .await?;
+    let progress = Progress::read(pool).await?;
+    let (version, hosts): (u32, Vec<_>) = (app.store.read_latest(|fleet| {
+        (fleet.policy_version(), fleet.hosts().iter().map(|state| state.host.clone()).collect())
+    }))
+    .await?;
+    let standings = Docs::read(pool, STANDINGS, None).await?;
+    let planned = hosts.iter().filter_map(|host| {
+        let standings = standings.get(host.uuid)?;
+        Some(HostRatios { uuid: host.uuid, name: host.name.clone(), standings })
+    });
+    let planned: Vec<_> = planned.collect();
+    let behind = progress.is_none_or(|last| last.policy_version != version);
+    Ok(Json(Ratios {
+        pending: arrivals || orders_pending || behind || planned.len() < hosts.len(),
+        orders_pending,
+        planned_at: progress.map(|last| last.planned_at.0),
+        guarded: progress.is_some_and(|last| last.guarded),
+        hosts: planned,
+    }))
+}
+
+/// One host's ratios, with all that they were worked out from.
+#[derive(Serialize, ToSchema)]
+pub struct RatioDetail {
+    #[serde(flatten)]
+    pub standings: Standings,
+    plan: Plan,
+    /// Newest first: the last 50 of each cause.
+    changes: Vec<RatioChange>,
+}
+
+impl RatioDetail {
+    /// `None` until the host has been planned.
+    pub async fn read(app: &App, host: HostId) -> Result<Option<Self>> {
+        let (pool, hosts) = (app.store.pool(), Some(std::slice::from_ref(&host)));
+        let standings = Docs::read(pool, STANDINGS, hosts).await?.get(host);
+        let plan = Docs::read(pool, PLANS, hosts).await?.get(host);
+        let changes = tables::changes(pool, host).await?;
+        Ok(standings.zip(plan).map(|(standings, plan)| Self { standings, plan, changes }))
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = RatioSelection)]
+pub struct Selection {
+    /// Names or uuids. All hosts, if left out.
+    hosts: Option<Vec<Name>>,
+}
+
+impl Selection {
+    fn resolve(&self, fleet: &Fleet) -> Result<Option<Vec<HostId>>> {
+        let Some(names) = &self.hosts else { return Ok(None) };
+        let hosts = fleet.hosts().iter().map(|state| (&state.host.name, state.host.uuid));
+        let by_name: foldhash::HashMap<_, _> = hosts.collect();
+        let find = |(n, name): (usize, &Name)| {
+            let by_uuid = name.as_str().parse().ok().map(HostId);
+            let found = by_uuid.filter(|id| fleet.host(*id).is_some());
+            found.or(by_name.get(name).copied()).ok_or_else(|| {
+                ApiError::invalid(format_args!("hosts[{n}]"), format_args!("no host `{name}`"))
+            })
+        };
+        names.iter().enumerate().map(find).collect::<Result<_>>().map(Some)
+    }
+}
+
+/// Sets the hosts to `advise`, and has the ratios that Berth found put back.
+///
+/// `GET /v1/ratios` tells when that is done. A host that is too full follows as its VMs leave.
+#[utoipa::path(post, path = "/v1/ratios/restore", request_body = Selection, responses((status = ACCEPTED)))]
+pub async fn restore(app: State, Body(selection): Body<Selection>) -> Result<StatusCode> {
+    let hosts = app.store.write(move |txn| {
+        let (fleet, hosts) = (txn.fleet(), selection.resolve(txn.fleet())?);
+        let policy = advising(fleet, hosts.as_deref());
+        if policy != **fleet.policy() {
+            txn.apply([Change::Policy(fleet.policy_version() + 1, Arc::new(policy))]);
+        }
+        Ok::<_, ApiError>(hosts)
+    });
+    Order { action: Action::Restore, hosts: hosts.await?? }.place(app.store.pool()).await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+/// The policy, with nothing left in it that would write to these hosts again.
+fn advising(fleet: &Fleet, hosts: Option<&[HostId]>) -> Policy {
+    let mut policy = Policy::clone(fleet.policy());
+    let ratios = &mut policy.ratios;
+    let Some(hosts) = hosts else {
+        ratios.mode = Mode::Advise;
+        for scope in ratios.aggregates.values_mut().chain(ratios.hosts.values_mut()) {
+            scope.mode = scope.mode.map(|_| Mode::Advise);
+        }
+        return policy;
+    };
+    for host in hosts.iter().filter_map(|id| fleet.host(*id)).map(|state| &state.host) {
+        if ratios.mode_of(host) == Mode::Apply {
+            let uuid = host.uuid.to_string().parse().ok();
+            let key = uuid.filter(|uuid| ratios.hosts.contains_key(uuid));
+            let own = ratios.hosts.entry(key.unwrap_or_else(|| host.name.clone())).or_default();
+            own.mode = Some(Mode::Advise);
+        }
+    }
+    policy
+}
+
+/// Has Berth write again to hosts on which its ratio was overwritten.
+#[utoipa::path(post, path = "/v1/ratios/resume", request_body = Selection, responses((status = ACCEPTED)))]
+pub async fn resume(app: State, Body(selection): Body<Selection>) -> Result<StatusCode> {
+    let hosts = app.store.read_latest(|fleet| selection.resolve(fleet)).await??;
+    Order { action: Action::Resume, hosts }.place(app.store.pool()).await?;
+    Ok(StatusCode::ACCEPTED)
+}
