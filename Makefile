@@ -33,8 +33,9 @@ prepare: packages
 packages:
 	@scripts/packages.sh $(TEST_PACKAGES)
 
+# Without MAKEFLAGS, cargo uses every core and not just the two jobs of `prepare`.
 build:
-	cargo build --locked --workspace --all-targets
+	MAKEFLAGS= cargo build --locked --workspace --all-targets
 
 $(VENV): tests/requirements.lock shim/pyproject.toml
 	@scripts/python-env.sh

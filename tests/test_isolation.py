@@ -36,6 +36,8 @@ def test_a_rule_holds_in_both_directions(cloud, berth, kind, level):
         assert owner.id in json.dumps(why["owner"])
     (owner if kind == "alone" else welcome).boot(on=covered[-1])
     assert not broken_rules(cloud, {owner: [rule]})
+    # The checker does see a neighbour at this level, when there is one.
+    assert bool(broken_rules(cloud, {owner: [alone(level)]})) == (kind != "alone")
 
 
 def test_with_no_lawful_host_the_operator_learns_why_and_the_tenant_does_not(cloud, berth):

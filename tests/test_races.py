@@ -92,7 +92,7 @@ def test_boots_that_only_just_fit_all_succeed(cloud, berth, how, hosts, size, po
 
 
 def test_concurrent_claims_do_not_take_a_host_over_its_capacity(cloud, berth):
-    """Placement alone lets all five through."""
+    """Placement can over-allocate when claims on one host overlap."""
     hosts = cloud.use(1)
     boot = (cloud.project("tenant"), {"flavor": cloud.flavor(disk_gb=450)})
 

@@ -27,6 +27,7 @@ PATHS = {"keystone": "/v3", "nova": "/v2.1"}
 PROXIED = ("nova", "placement")
 REPLICAS = ("berth1", "berth2")
 SHIM_DEADLINE_S = 10
+SCHEDULER_STARTED = "Starting scheduler node"
 
 
 @dataclass(frozen=True)
@@ -150,15 +151,16 @@ class Lab:
         if not self._write_shim_settings(options):
             return
         scheduler = self.processes.find("scheduler")
-        old_workers, started = scheduler.children(), self._schedulers_started()
+        workers, logged = scheduler.children(), len(self.processes.log("scheduler"))
         scheduler.send_signal(signal.SIGHUP)
-        wait_for(
-            "the scheduler to replace its workers",
-            lambda: (
-                not any(map(is_alive, old_workers))
-                and self._schedulers_started() >= started + len(old_workers)
-            ),
-        )
+
+        def reloaded():
+            """Under eventlet each worker rereads the file. Under native threads it is replaced."""
+            log = self.processes.log("scheduler")[logged:]
+            replaced = not any(map(is_alive, workers)) and log.count(SCHEDULER_STARTED) >= len(workers)
+            return replaced or all(f" {worker.pid} INFO oslo_config.cfg" in log for worker in workers)
+
+        wait_for("the scheduler to reload", reloaded)
 
     def restart_scheduler(self, *, eventlet=False):
         self.processes.kill("scheduler")
@@ -179,7 +181,7 @@ class Lab:
         return path.read_text() != before
 
     def _schedulers_started(self):
-        return self.processes.log("scheduler").count("Starting scheduler node")
+        return self.processes.log("scheduler").count(SCHEDULER_STARTED)
 
     def _hypervisor(self, host):
         cell = next(spec.cell for spec in self.hosts if spec.name == host.name)
@@ -253,7 +255,8 @@ class Lab:
         common = ["--no-defaults", f"--datadir={self.home / 'mariadb'}", "--innodb-log-file-size=16M"]
         # Commits need not reach the disk, and waiting for them is most of the time that a schema takes.
         common += ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-method=nosync", "--debug-no-sync"]
-        common += ["--user=root"] if os.geteuid() == 0 else []
+        # Only for the server: given a user, the install script hands it a folder of the system's MariaDB.
+        as_root = ["--user=root"] if os.geteuid() == 0 else []
         self.processes.run(
             "mariadb",
             *("mariadb-install-db", *common, "--skip-test-db", "--skip-name-resolve"),
@@ -264,7 +267,13 @@ class Lab:
         init.write_text("DELETE FROM mysql.global_priv WHERE host <> 'localhost';\nFLUSH PRIVILEGES;\n")
         self.processes.start(
             "mariadb",
-            *("/usr/sbin/mariadbd", *common, f"--socket={self.home / 'mariadb.sock'}", f"--init-file={init}"),
+            *(
+                "/usr/sbin/mariadbd",
+                *common,
+                *as_root,
+                f"--socket={self.home / 'mariadb.sock'}",
+                f"--init-file={init}",
+            ),
             *("--bind-address=127.0.0.1", f"--port={self.ports['mariadb']}", "--skip-name-resolve"),
             *("--character-set-server=utf8", "--max-connections=1000"),
         )
