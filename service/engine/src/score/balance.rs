@@ -26,6 +26,8 @@ pub(super) fn value(candidate: &Candidate) -> f64 {
     }
     // Where the whole cloud is short of RAM, so must its hosts be.
     let whole = &round.fleet.index.tree[Tree::ROOT];
-    let cloud = (side * lean(whole.usage.share_of(whole.physical))).max(0.0);
+    let cores_per_mib = whole.physical.cores / whole.physical.ram_mib.max(1.0);
+    let used = Fill { cpu: whole.usage.cores, ram: whole.usage.ram_mib * cores_per_mib };
+    let cloud = (side * lean(used)).max(0.0);
     -strength * marked(side * lean(candidate.before) - cloud)
 }

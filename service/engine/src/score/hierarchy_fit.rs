@@ -7,5 +7,8 @@ pub(super) const WEIGHT: f64 = 0.012;
 
 pub(super) fn value(candidate: &Candidate) -> f64 {
     let (tree, ancestors) = (&candidate.round.fleet.index.tree, &candidate.host.ancestors);
-    ancestors.iter().map(|node| tree[*node].fill).sum::<f64>() / ancestors.len().max(1) as f64
+    // A domain that is the whole fleet tells no host from another.
+    let parts = ancestors.iter().map(|node| &tree[*node]);
+    let parts = parts.filter(|node| node.hosts.len() < candidate.round.fleet.hosts().len());
+    parts.map(|node| node.fill).sum::<f64>() / ancestors.len().max(1) as f64
 }

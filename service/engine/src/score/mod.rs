@@ -1,5 +1,8 @@
 //! A host's score is a weighted sum of named terms, each on a scale that does not depend on the
 //! other candidates. A term is one file, with a default `WEIGHT` and a `value`, and one name below.
+//!
+//! On a flat fleet of identical hosts, no term may depend on how many are idle. The simulator
+//! relies on that to size such a fleet in one replay.
 
 use std::collections::BTreeMap;
 

@@ -114,6 +114,11 @@ impl Layout {
         &self.shapes
     }
 
+    /// Whether all hosts are alike, and in no rack.
+    pub(super) fn is_uniform(&self) -> bool {
+        self.shapes.len() == 1 && self.racking.0.is_empty()
+    }
+
     /// Names are padded, so that the engine's order of hosts is the order of their numbers.
     pub(super) fn host(&self, number: usize) -> Host {
         let name = |n: usize| format!("{n:06}").parse::<Name>().expect("digits are a name");

@@ -10,6 +10,7 @@ use berth_engine::fleet::{Change, Fleet, HostState};
 use berth_engine::ids::{InstanceId, Timestamp};
 use berth_engine::instance::{Instance, Place};
 use berth_engine::isolation::Owner;
+use berth_engine::search::Search;
 
 use super::demand::Event;
 use super::nova::Weighers;
@@ -29,6 +30,10 @@ pub struct Replay {
     pub non_empty: Vec<usize>,
     /// Spent choosing hosts.
     pub deciding: Duration,
+    /// One more than the highest number of a host that was used.
+    pub(super) touched: usize,
+    /// The first VM on that host fitted none before it.
+    pub(super) last_was_needed: bool,
     /// Sums over each second.
     total: Busy,
     seconds: f64,
@@ -64,6 +69,8 @@ impl Replay {
             placements: vec![None; demand.guests.len()],
             non_empty: vec![0; MOMENTS],
             deciding: Duration::ZERO,
+            touched: 0,
+            last_was_needed: true,
             total: Busy::default(),
             seconds: demand.seconds().max(1) as f64,
         }
@@ -132,6 +139,15 @@ pub(super) struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// Whether a replay goes just the same without the hosts that it never used. Nova's weighers
+    /// scale by the emptiest host, and a shuffle draws from all of them.
+    pub fn ignores_unused_hosts(&self) -> bool {
+        let ranking = self.strategy.ranking;
+        self.cloud.layout.is_uniform()
+            && !matches!(ranking, Ranking::Nova | Ranking::NovaPack)
+            && ranking.policy(&self.cloud.policy).search != Search::Ffs
+    }
+
     fn empty_fleet(&self, hosts: usize) -> Fleet {
         let Cloud { layout, policy, rules, .. } = self.cloud;
         let mut fleet = Fleet::default();
@@ -180,6 +196,12 @@ impl Job<'_> {
                     if on_refusal == OnRefusal::Stop { break } else { continue }
                 };
                 replay.placements[event.vm] = Some(at as u32);
+                if at >= replay.touched {
+                    replay.touched = at + 1;
+                    replay.last_was_needed = decide::with_filter(&fleet, &request, |filter| {
+                        !(0..at).any(|earlier| filter.admits(earlier))
+                    });
+                }
                 let Request { instance, belonging, size, .. } = request;
                 let place = Place { host: fleet.hosts()[at].host.uuid, size, since: now };
                 (at, Instance::new(instance, belonging, place).into())

@@ -1,7 +1,7 @@
 //! Finds a fleet that refuses nothing, where one host fewer refuses something.
 //!
-//! Both facts come from replays at those very sizes, or the second from the lower bound. A strategy
-//! that spreads can be lucky on a still smaller fleet, which this does not look for.
+//! Both facts come from replays at those very sizes, or from one replay that is the same up to the
+//! last host. A strategy that spreads can be lucky on a still smaller fleet, which is not sought.
 
 use super::MOST_HOSTS;
 use super::replay::{Job, OnRefusal, Replay};
@@ -24,7 +24,11 @@ pub(super) fn fewest_hosts(job: &Job) -> Option<Replay> {
     };
 
     // A strategy that packs never touched the hosts that it does not need.
-    let touched = best.placements.iter().flatten().max().map_or(0, |host| *host as usize + 1);
+    let touched = best.touched;
+    if job.ignores_unused_hosts() && best.last_was_needed {
+        best.hosts = touched;
+        return Some(best);
+    }
     if (fewest..best.hosts).contains(&touched) {
         let one_fewer = || (touched > fewest).then(|| attempt(touched - 1)).flatten();
         match rayon::join(|| attempt(touched), one_fewer) {

@@ -89,7 +89,7 @@ fn the_bound_counts_levels_and_mixed_fleets() {
 
 #[test]
 fn the_hosts_needed_refuse_nothing_and_one_fewer_does() {
-    let trace = generated("ovhcloud", 150, 1);
+    let trace = generated("ovhcloud", 250, 1);
     let racked = cloud(&["32x128:2", "16x128"], "rack=3", &[("project-2", Kind::Alone, "rack")]);
     for cloud in [Cloud::plain(USUAL), racked.unwrap()] {
         for strategy in ["default", "best-fit", "first-fit", "progress", "nova", "nova-pack", "FFS"]
