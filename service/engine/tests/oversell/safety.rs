@@ -4,7 +4,7 @@ use berth_engine::decide::{Call, decide};
 use berth_engine::ids::DecisionId;
 use berth_engine::oversell::Resource::{Cpu, Ram};
 use berth_engine::oversell::*;
-use berth_engine::size::{Cores, Size};
+use berth_engine::size::{Cores, Mib, PINNED_CPUS, Size};
 use proptest::prelude::*;
 
 use crate::rig::*;
@@ -157,6 +157,17 @@ fn huge_pages_are_never_oversold() {
 }
 
 #[test]
+fn pinned_cpus_are_never_oversold_however_idle() {
+    let mut rig = Rig::oversold();
+    let cpus = |count| [(PINNED_CPUS.parse().unwrap(), count)].into();
+    rig.edit_host(|host| host.resources = cpus(8));
+    let pinned = Size::new(4, 128, None).claiming(cpus(4));
+    assert_eq!(rig.boot(&pinned, 10), 2);
+    rig.run(3 * DAY, 0.0, 0.3);
+    assert_eq!((rig.boot(&pinned, 1), rig.boot(&small(), 1)), (0, 1));
+}
+
+#[test]
 fn a_host_with_no_shared_cpus_is_left_alone() {
     let mut rig = Rig::new(4.0, 1.0);
     rig.edit_host(|host| host.cores = Cores(0));
@@ -243,7 +254,7 @@ proptest! {
     ) {
         let size = |vcpus, level: u32| match level {
             0 => Size::new(vcpus, 64, None),
-            _ => Size { ram_mib: berth_engine::size::Mib(64), ..at_level(vcpus, level.into()) },
+            _ => Size { ram_mib: Mib(64), ..at_level(vcpus, level.into()) },
         };
         let mut rig = Rig::new(16.0, 1.0);
         rig.edit_policy(|policy| policy.cpu_rise_per_hour = 0.01);
