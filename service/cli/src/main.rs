@@ -1,6 +1,7 @@
 //! The `berth` command. Each subcommand has a module of its own.
 
 mod client;
+mod demo;
 mod export;
 mod output;
 mod ratios;
@@ -23,6 +24,8 @@ struct Cli {
 enum Command {
     /// Run the service
     Serve(serve::Args),
+    /// Try Berth on a generated cloud, touching nothing real
+    Demo(demo::Args),
     /// Show allocation ratios, or put back the original ones
     Ratios(ratios::Args),
     /// Replay traces offline
@@ -38,6 +41,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Demo(args) => demo::run(args),
         Command::Ratios(args) => ratios::run(args),
         Command::Simulate(command) => simulate::run(command),
         Command::Workload(command) => workload::run(command),
