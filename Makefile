@@ -5,7 +5,7 @@ VENV := .cache/venv/.complete
 PYTEST := $(BIN)/pytest
 
 BUILD_PACKAGES := ca-certificates gcc libc6-dev postgresql
-TEST_PACKAGES := $(BUILD_PACKAGES) openssl python3-venv shellcheck util-linux \
+TEST_PACKAGES := $(BUILD_PACKAGES) openssl openssl python3-venv shellcheck util-linux \
 	prometheus prometheus-node-exporter mariadb-server-core mariadb-client-core rabbitmq-server
 
 .PHONY: test test-quick test-full demo prepare packages build lint test-rust test-shim test-cloud \

@@ -1,5 +1,10 @@
 -- The fleet's records. `doc` is the engine's own type as JSON, replaced whole on each change.
-CREATE TABLE policies (key text PRIMARY KEY, doc jsonb NOT NULL, created_at timestamptz NOT NULL DEFAULT now());
+CREATE TABLE policies (
+    key text PRIMARY KEY,
+    doc jsonb NOT NULL,
+    author text NOT NULL DEFAULT '',
+    created_at timestamptz NOT NULL DEFAULT now()
+);
 CREATE TABLE hosts (key text PRIMARY KEY, doc jsonb NOT NULL);
 CREATE TABLE outlooks (key text PRIMARY KEY, doc jsonb NOT NULL);
 CREATE TABLE build_failures (key text PRIMARY KEY, doc jsonb NOT NULL);
@@ -37,6 +42,8 @@ CREATE TABLE decisions (
     id uuid PRIMARY KEY,
     request text NOT NULL,
     instance uuid NOT NULL,
+    project text NOT NULL,
+    refused boolean NOT NULL,
     hold uuid,
     doc json NOT NULL,
     -- The outranked hosts, then the rejected ones in the order of the rejections in `doc`.
@@ -46,8 +53,14 @@ CREATE TABLE decisions (
 ALTER TABLE decisions ALTER doc SET STORAGE EXTERNAL, ALTER hosts SET STORAGE EXTERNAL;
 CREATE INDEX ON decisions (request);
 CREATE INDEX ON decisions (instance);
+CREATE INDEX ON decisions (project, id);
+CREATE INDEX ON decisions (id) WHERE refused;
 
 CREATE TABLE hold_ends (hold uuid PRIMARY KEY, ended_at timestamptz NOT NULL DEFAULT now(), doc jsonb NOT NULL);
 CREATE INDEX ON hold_ends (ended_at);
 
-CREATE TABLE tokens (name text PRIMARY KEY, sha256 bytea NOT NULL);
+CREATE TABLE tokens (sha256 bytea PRIMARY KEY, name text NOT NULL, doc jsonb NOT NULL, revoked_at timestamptz);
+CREATE UNIQUE INDEX ON tokens (name) WHERE revoked_at IS NULL;
+
+-- What each Nova scheduler's shim last said of itself.
+CREATE TABLE schedulers (name text PRIMARY KEY, doc jsonb NOT NULL, last_call timestamptz NOT NULL DEFAULT now());

@@ -34,6 +34,8 @@ def test_a_plain_boot(asked, scheduler):
     question = asked(make_spec({"berth:cpu_level": "3"}, scheduler_hints={"berth:application": ["shop"]}))
 
     assert 0 < question.pop("wait_ms") <= 8000
+    report = question.pop("scheduler")
+    assert (report["enforcement"], report["filters"][-1]) == ("enforced", "BerthFilter")
     assert question == {
         "request": scheduler.request_id,
         "instance": INSTANCE,

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use berth_server::Service;
 use berth_server::cloud::Login;
-use berth_server::settings::Settings;
+use berth_server::settings::{LogFormat, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -35,18 +35,14 @@ pub async fn run(args: Args) -> Result<()> {
     settings.database_url = database_url.or(settings.database_url);
     let login = Login::find(settings.cloud.name.as_deref())?;
 
-    log_to_stderr("info");
+    log_to_stderr("info", settings.log_format);
     if login.is_none() {
         tracing::info!("no cloud is configured; the fleet comes from PUT /v1/inventory");
     }
     let token_file = settings.state_dir.join("admin.token");
     let stop_asked = stop_signal()?;
     let service = Service::start(settings, login).await?;
-    tracing::info!(
-        "listening on http://{}; the token is in {}",
-        service.address,
-        token_file.display()
-    );
+    tracing::info!("listening on {}; the token is in {}", service.url, token_file.display());
     stop_asked.await;
     tracing::info!("draining");
     service.stop().await;
@@ -54,13 +50,15 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// `RUST_LOG` overrides `level`.
-pub fn log_to_stderr(level: &str) {
+pub fn log_to_stderr(level: &str, format: LogFormat) {
     let default = || EnvFilter::new(format!("warn,berth={level}"));
-    tracing_subscriber::fmt()
+    let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| default()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+        .with_writer(std::io::stderr);
+    match format {
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+    }
 }
 
 /// Completes at SIGTERM or Ctrl-C, even one that came before it was awaited.

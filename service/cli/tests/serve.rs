@@ -18,6 +18,8 @@ struct Served {
     process: Child,
     url: String,
     state: PathBuf,
+    /// What it logs once it listens.
+    log: Option<std::thread::JoinHandle<Vec<String>>>,
 }
 
 impl Drop for Served {
@@ -46,15 +48,20 @@ impl Served {
         let address = log.by_ref().inspect(|line| println!("{line}")).find_map(|line| {
             Some(line.split_once("listening on ")?.1.split_once(';')?.0.to_owned())
         });
-        std::thread::spawn(move || log.for_each(|line| println!("{line}")));
-        Self { process, url: address.expect("it did not start"), state: state.into() }
+        let log =
+            Some(std::thread::spawn(move || log.inspect(|line| println!("{line}")).collect()));
+        Self { process, url: address.expect("it did not start"), state: state.into(), log }
     }
 
     /// Tries until the database answers.
     #[tokio::main(flavor = "current_thread")]
     async fn call(&self, method: &str, path: &str, body: &Value) -> Value {
         let token = fs::read_to_string(self.state.join("admin.token")).unwrap();
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let mut client = reqwest::Client::builder().no_proxy();
+        if let Ok(pem) = fs::read(self.state.with_file_name("cert")) {
+            client = client.add_root_certificate(reqwest::Certificate::from_pem(&pem).unwrap());
+        }
+        let client = client.build().unwrap();
         let deadline = Instant::now() + Duration::from_secs(90);
         loop {
             let request = client.request(method.parse().unwrap(), format!("{}{path}", self.url));
@@ -156,6 +163,7 @@ fn a_faulty_configuration_stops_it_with_the_cause() {
         ("[decisions]\nhold_wait_s = -1", "hold_wait_s"),
         ("[cloud]\npage_size = 0", "page_size"),
         ("[cloud", "berth.toml"),
+        ("[tls]\ncert_file = 'gone.crt'\nkey_file = 'gone.key'", "gone.crt"),
         ("database_url = 'mysql:s3cret'", "postgres://"),
         ("[cloud]\nname = 'prod'", "prod.eu"),
         ("\u{feff}[cloud]\r\nname = 'prod.eu'\r\n", "project_name"),
@@ -183,4 +191,46 @@ fn the_sample_configuration_is_accepted_with_every_key_uncommented() {
     fs::write(&file, sample).unwrap();
     let settings = berth_server::settings::Settings::from_file(file.path()).unwrap();
     assert_eq!(settings.cloud.name.as_deref(), Some("berth"));
+}
+
+#[test]
+fn beyond_loopback_it_wants_tls_or_leave_to_do_without() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new(BERTH);
+    command.env_clear().args(["serve", "--listen", "0.0.0.0:0", "--state-dir"]).arg(folder.path());
+    // Should the guard fail, this stops it before it listens.
+    let output = command.env("DATABASE_URL", "none").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("allow_plain_http"));
+}
+
+#[test]
+fn it_speaks_tls_and_logs_json_with_novas_request_id_and_no_token() {
+    let folder = tempfile::tempdir().unwrap();
+    let sign = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert \
+                -subj /CN=berth -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    let signed =
+        Command::new("openssl").args(sign.split_whitespace()).current_dir(&folder).output();
+    assert!(signed.unwrap().status.success());
+    let config = "log_format = 'json'\n[tls]\ncert_file = 'cert'\nkey_file = 'key'";
+    fs::write(folder.path().join("berth.toml"), config).unwrap();
+    let state = folder.path().join("state");
+    let mut command = serve(BERTH, &state);
+    command.current_dir(&folder).env("RUST_LOG", "debug").args(["--config", "berth.toml"]);
+    let mut berth = Served::start(command, &state);
+    assert!(berth.url.starts_with("https://"));
+
+    // A client that says nothing must hold up nobody.
+    let _silent = std::net::TcpStream::connect(&berth.url["https://".len()..]).unwrap();
+    let round = json!({
+        "request": "req-42", "instance": "00000000-0000-4000-8000-000000000001", "project": "shop",
+        "vcpus": 1, "ram_mib": 512, "candidates": [],
+    });
+    assert_eq!(berth.call("POST", "/v1/decisions", &round)["hosts"], json!([]));
+    signal("TERM", berth.process.id());
+
+    let log = berth.log.take().unwrap().join().unwrap();
+    let lines: Vec<Value> = log.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let refusal = lines.iter().find(|line| line["message"] == "refused").unwrap();
+    assert_eq!(refusal["span"]["request_id"], "req-42");
+    assert!(!log.concat().contains(fs::read_to_string(state.join("admin.token")).unwrap().trim()));
 }

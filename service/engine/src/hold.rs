@@ -52,6 +52,11 @@ impl Hold {
         self.slots.iter().find(|slot| slot.host == host)
     }
 
+    /// One with no slots only watches, to learn where Nova puts a VM that it places by itself.
+    pub fn keeps_room(&self) -> bool {
+        !self.slots.is_empty()
+    }
+
     pub fn covers(&self, instance: InstanceId) -> bool {
         self.instances.iter().any(|held| held.uuid == instance)
     }

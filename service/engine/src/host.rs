@@ -50,6 +50,15 @@ impl Host {
         }
     }
 
+    pub fn is_in_zone(&self, zone: &Name) -> bool {
+        self.domains.iter().any(|(level, names)| level.as_str() == "zone" && names.contains(zone))
+    }
+
+    /// Nova marks the provider of a disabled service with this trait.
+    pub fn is_enabled(&self) -> bool {
+        self.traits.iter().all(|name| name.as_str() != "COMPUTE_STATUS_DISABLED")
+    }
+
     pub fn domains_at(&self, level: &Name) -> impl Iterator<Item = &Name> + use<'_> {
         self.domains.get(level).into_iter().flatten()
     }

@@ -15,6 +15,7 @@ pub mod instance;
 pub mod isolation;
 pub mod oversell;
 pub mod policy;
+pub mod replay;
 pub mod score;
 pub mod search;
 pub mod size;
@@ -30,6 +31,11 @@ pub struct Invalid {
 impl Invalid {
     pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
         Self { field: field.into(), message: message.into() }
+    }
+
+    /// The same fault, in a part of a larger document.
+    pub fn within(self, part: impl std::fmt::Display) -> Self {
+        Self { field: format!("{part}.{}", self.field), ..self }
     }
 
     /// Refuses `field` unless `ok`.

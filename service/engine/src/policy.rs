@@ -9,7 +9,7 @@ use crate::Invalid;
 use crate::ids::{Name, ProjectId};
 use crate::isolation::Hierarchy;
 use crate::oversell::RatioPolicy;
-use crate::score::Weights;
+use crate::score::{WeightOverride, Weights};
 use crate::search::Search;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -19,8 +19,11 @@ pub struct Policy {
     pub hierarchy: Hierarchy,
     pub search: Search,
     pub weights: Weights,
+    pub overrides: Vec<WeightOverride>,
     /// Service projects, such as Octavia's, that no other project's rule keeps out.
     pub exempt_projects: BTreeSet<ProjectId>,
+    /// The widest level at which a project may set rules of its own. By default it may set none.
+    pub self_service_level: Option<Name>,
     pub spares: Spares,
     pub ratios: RatioPolicy,
 }
@@ -44,6 +47,18 @@ impl Default for Spares {
 impl Policy {
     pub fn validate(&self) -> Result<(), Invalid> {
         self.weights.validate()?;
+        Invalid::unless(self.overrides.len() <= 100, "overrides", "must be at most 100")?;
+        for (n, each) in self.overrides.iter().enumerate() {
+            each.validate(&self.weights)
+                .map_err(|fault| fault.within(format!("overrides[{n}]")))?;
+        }
+        let known =
+            self.self_service_level.iter().all(|level| self.hierarchy.depth_of(level).is_some());
+        Invalid::unless(
+            known,
+            "self_service_level",
+            format!("must be one of: {}", self.hierarchy.choices()),
+        )?;
         self.ratios.validate()?;
         let Spares { plenty_of_domains, plenty_of_room } = self.spares;
         for (key, value) in [("domains", plenty_of_domains), ("room", plenty_of_room)] {

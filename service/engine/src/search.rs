@@ -97,7 +97,7 @@ pub(crate) struct Rank {
 impl Rank {
     /// Its standing once `count` of the request's VMs are on it.
     pub fn after(self, round: &Round, count: u32) -> Self {
-        let (scorer, candidate) = (&round.fleet.scorer, Candidate::new(round, self.at, count));
+        let (scorer, candidate) = (round.scorer(self.at), Candidate::new(round, self.at, count));
         let packing = if self.counts_packing { scorer.packing(&candidate) } else { 0.0 };
         Self { merit: scorer.preference(&candidate) + packing, ..self }
     }
@@ -156,11 +156,12 @@ struct Walker<'a, L> {
 impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
     fn new(round: &'a Round<'a>, lawful: L, verdicts: Option<&'a Verdicts<'a>>) -> Self {
         let (tree, walk) = (&round.fleet.index.tree, Walk::of(round));
-        // Nova's list and its facts can tell twins apart.
+        // Nova's list, its facts and the policy's overrides can tell twins apart.
         let skips_twins = walk.prunes
             && verdicts.is_some()
             && round.offered.is_none()
-            && round.request.facts.is_none();
+            && round.request.facts.is_none()
+            && round.fleet.policy().overrides.is_empty();
         let judges_last =
             skips_twins && walk.sorts_from.is_none() && round.fleet.tenants.rules.is_empty();
         Self { round, tree, walk, lawful, verdicts, skips_twins, judges_last, kept: Vec::new() }
@@ -207,7 +208,8 @@ impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
 
     /// The paper's sortBestFitAppsAffinity: branches that have the application, then the fullest.
     fn appeal(&self, ix: NodeIx) -> f64 {
-        let footprint = self.round.footprint.filter(|_| self.round.fleet.scorer.wants_affinity());
+        let footprint =
+            self.round.footprint.filter(|_| self.round.fleet.scorers.base.wants_affinity());
         let at_home = footprint.is_some_and(|spots| spots.contains_key(&Spot::Node(ix)));
         self.tree[ix].fill + if at_home { 2.0 } else { 0.0 }
     }
@@ -228,7 +230,7 @@ impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
             return hosts.into_iter().try_for_each(|at| self.try_host(at));
         }
         let packing =
-            |at| round.fleet.scorer.packing(&Candidate::new(round, at, round.placed_on(at)));
+            |at| round.scorer(at).packing(&Candidate::new(round, at, round.placed_on(at)));
         let lawful = hosts.into_iter().filter(|at| (self.lawful)(*at));
         let mut scored: Vec<(f64, usize)> = lawful.map(|at| (packing(at), at)).collect();
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -263,7 +265,7 @@ impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
 
     fn yield_host(&mut self, at: usize) -> ControlFlow<()> {
         let counts_packing = self.walk.hosts == Order::Scored && self.walk.sorts_from.is_none();
-        let scorer = &self.round.fleet.scorer;
+        let scorer = self.round.scorer(at);
         let candidate = Candidate::new(self.round, at, self.round.placed_on(at));
         let best = self.verdicts.and(self.kept.last()).map_or(f64::NEG_INFINITY, |best| best.merit);
         // Preferences only subtract, so a host that packs no better cannot win.

@@ -4,21 +4,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use berth_engine::audit::{Audit, Findings};
+use berth_engine::fleet::Fleet;
 use berth_engine::hold::Hold;
 use berth_engine::isolation::Owner;
 
+use crate::access::KeystoneTokens;
+use crate::access::tokens::Tokens;
 use crate::clock;
 use crate::cloud::Cloud;
 use crate::follow::Follower;
 use crate::metrics::Metrics;
+use crate::schedulers::{Enforcement, Schedulers};
 use crate::settings::Settings;
-use crate::store::tokens::Tokens;
 use crate::store::{Stamp, Store};
 
 pub struct App {
     pub settings: Settings,
     pub store: Store,
     pub tokens: Tokens,
+    pub keystone_tokens: KeystoneTokens,
+    pub schedulers: Schedulers,
     /// `None` when no cloud is configured.
     pub follower: Option<Arc<Follower>>,
     pub metrics: Metrics,
@@ -28,6 +33,8 @@ pub struct App {
     pub waiting: AtomicU32,
     /// Keeps senders of samples from taking all the connections to Postgres.
     pub sample_intake: tokio::sync::Semaphore,
+    /// Held by the one request that has a copy of the fleet.
+    pub replaying: Arc<tokio::sync::Mutex<()>>,
     last_audit: tokio::sync::Mutex<Option<(Stamp, Arc<Findings>)>>,
 }
 
@@ -35,6 +42,9 @@ impl App {
     pub fn new(settings: Settings, store: Store, cloud: Option<Cloud>) -> Self {
         Self {
             tokens: Tokens::new(store.pool().clone()),
+            keystone_tokens: KeystoneTokens::new(settings.access.clone()),
+            schedulers: Schedulers::new(store.pool().clone()),
+            replaying: Arc::default(),
             follower: cloud.map(|cloud| Arc::new(Follower::new(cloud, store.clone()))),
             settings,
             store,
@@ -55,6 +65,16 @@ impl App {
     pub fn is_overdue(&self, hold: &Hold) -> bool {
         let age = clock::now().seconds_since(hold.opened_at);
         age as f64 >= self.settings.decisions.hold_alert_s.0.as_secs_f64()
+    }
+
+    pub fn overdue_holds<'a>(&self, fleet: &'a Fleet) -> impl Iterator<Item = &'a Arc<Hold>> {
+        fleet.holds().take_while(|hold| self.is_overdue(hold)).filter(|hold| hold.keeps_room())
+    }
+
+    /// Why rules may not hold. With no cloud, Berth's callers are the only schedulers there are.
+    pub fn caveat(&self, enforcement: Enforcement) -> Option<&'static str> {
+        let expects_a_shim = self.follower.is_some() || enforcement != Enforcement::Unknown;
+        enforcement.caveat().filter(|_| expects_a_shim)
     }
 
     /// The audit of every rule, run again only if the fleet has changed.

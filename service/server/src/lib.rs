@@ -1,5 +1,6 @@
 //! Berth as a service: the REST API, the Postgres store, and the loops that follow a cloud.
 
+mod access;
 mod api;
 mod app;
 mod clock;
@@ -11,9 +12,11 @@ mod metrics;
 pub mod private_postgres;
 mod ratios;
 mod samples;
+mod schedulers;
 mod service;
 pub mod settings;
 mod state_dir;
 mod store;
+mod tls;
 
 pub use service::Service;

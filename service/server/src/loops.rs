@@ -39,7 +39,7 @@ fn lead(app: &Arc<App>) -> JoinSet<()> {
     }));
     loops.spawn(every(app.clone(), "report overdue holds", 60 * SECOND, |app| async move {
         app.store.read(|fleet| {
-            for hold in fleet.holds().take_while(|hold| app.is_overdue(hold)).take(10) {
+            for hold in app.overdue_holds(fleet).take(10) {
                 tracing::warn!(
                     request = %hold.request,
                     "a hold is overdue; if Nova has abandoned it, DELETE /v1/decisions/{}/hold",

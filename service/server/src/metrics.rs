@@ -46,12 +46,18 @@ pub async fn render(app: &App) -> Result<String, std::fmt::Error> {
     gauge("violations", "Rules that running VMs break", findings.violations.len());
     gauge("unlabelled_hosts", "Hosts that a rule cannot use", findings.unlabelled_hosts.len());
     app.store.read(|fleet| {
-        let overdue = fleet.holds().take_while(|hold| app.is_overdue(hold)).count();
+        let overdue = app.overdue_holds(fleet).count();
         gauge("hosts", "Hosts", fleet.hosts().len());
+        gauge("hosts_in_use", "Hosts that have a VM", fleet.hosts_in_use());
+        gauge("rules", "Isolation rules", fleet.rules().count());
         gauge("instances", "VMs that are on a host", fleet.instances().len());
-        gauge("holds", "Open holds", fleet.holds().len());
+        gauge("holds", "Open holds", fleet.holds().filter(|hold| hold.keeps_room()).count());
         gauge("holds_overdue", "Holds that Nova may have abandoned", overdue);
     });
+    if let Ok(active) = app.schedulers.active().await {
+        let enforced = app.caveat(crate::schedulers::enforcement(&active)).is_none();
+        gauge("enforcing", "Whether every scheduler obeys Berth", enforced.into());
+    }
     let leading = app.leading.load(Ordering::Relaxed);
     gauge("leader", "Whether this replica runs the background loops", leading.into());
     let waiting = app.waiting.load(Ordering::Relaxed) as usize;

@@ -11,18 +11,21 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
+use crate::access::tokens::{Scope, TokenInfo};
 use crate::app::App;
 use crate::cloud::{Cloud, Login};
 use crate::private_postgres::PrivatePostgres;
 use crate::settings::Settings;
 use crate::state_dir::StateDir;
 use crate::store::Store;
+use crate::tls::{self, TlsListener};
 use crate::{api, loops};
 
 const LONGEST_DRAIN: Duration = Duration::from_secs(30);
 
 pub struct Service {
     pub address: SocketAddr,
+    pub url: String,
     pub admin_token: String,
     app: Arc<App>,
     stop_listening: oneshot::Sender<()>,
@@ -34,6 +37,13 @@ pub struct Service {
 impl Service {
     /// Reads nothing from the environment: with no `login`, there is no cloud.
     pub async fn start(settings: Settings, login: Option<Login>) -> Result<Self> {
+        let listen = settings.listen;
+        let tls = settings.tls.as_ref().map(tls::acceptor).transpose()?;
+        ensure!(
+            tls.is_some() || settings.allow_plain_http || listen.ip().is_loopback(),
+            "listening on {listen} would send tokens in the clear: set `[tls]` in the config file, \
+             or `allow_plain_http = true`"
+        );
         let cloud = login.map(|login| Cloud::new(login, &settings.cloud)).transpose()?;
         let state = StateDir::open(&settings.state_dir)?;
         let (options, postgres) = if let Some(url) = &settings.database_url {
@@ -48,22 +58,29 @@ impl Service {
         };
         let store = Store::open(options).await.context("cannot open the database")?;
         let app = Arc::new(App::new(settings, store, cloud));
-        let admin_token = state.admin_token()?;
-        app.tokens.register(&format!("admin@{}", state.replica_id()?), &admin_token).await?;
+        let admin_token = admin_token(&app, &state).await?;
 
         // Not before now, so that a shim moves on to another replica at once.
-        let listen = app.settings.listen;
         let listener = TcpListener::bind(listen)
             .await
             .with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
         let (stop_listening, stopped) = oneshot::channel();
-        let http = axum::serve(listener, api::router(app.clone()))
-            .with_graceful_shutdown(async { stopped.await.unwrap_or_default() });
-        let http = tokio::spawn(http.into_future());
+        let (router, stopped) = (api::router(app.clone()), async { stopped.await.unwrap_or(()) });
+        let http = if let Some(acceptor) = tls {
+            let listener = TlsListener::new(listener, acceptor);
+            tokio::spawn(
+                axum::serve(listener, router).with_graceful_shutdown(stopped).into_future(),
+            )
+        } else {
+            let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+            tokio::spawn(
+                axum::serve(listener, router).with_graceful_shutdown(stopped).into_future(),
+            )
+        };
         let loops = loops::start(&app);
-        Ok(Self { address, admin_token, app, stop_listening, http, loops, postgres })
+        Ok(Self { address, url, admin_token, app, stop_listening, http, loops, postgres })
     }
 
     /// Answers the requests that are in flight, then stops.
@@ -76,5 +93,25 @@ impl Service {
         self.loops.shutdown().await;
         self.app.store.close().await;
         let _ = tokio::task::spawn_blocking(move || drop(self.postgres)).await;
+    }
+}
+
+/// Puts the token in the state folder in force, in place of any that the folder had before.
+async fn admin_token(app: &App, state: &StateDir) -> Result<String> {
+    let info = TokenInfo {
+        name: format!("admin@{}", state.replica_id()?).parse()?,
+        scope: Scope::Admin,
+        host: None,
+        created_by: "berth serve".into(),
+        created_at: chrono::Utc::now(),
+    };
+    loop {
+        let token = state.admin_token()?;
+        app.tokens.revoke(&info.name, Some(&token)).await?;
+        if app.tokens.add(&token, &info).await? {
+            return Ok(token);
+        }
+        tracing::warn!("the token in admin.token has been revoked; writing a new one");
+        state.forget_admin_token()?;
     }
 }

@@ -39,9 +39,45 @@ pub struct Settings {
     pub state_dir: PathBuf,
     /// Without it, a private cluster runs in `state_dir`.
     pub database_url: Option<String>,
+    pub log_format: LogFormat,
+    pub tls: Option<TlsSettings>,
+    /// Without TLS, tokens cross the network in the clear.
+    pub allow_plain_http: bool,
+    pub access: AccessSettings,
     pub cloud: CloudSettings,
     pub decisions: DecisionSettings,
     pub ratios: RatioSettings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsSettings {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+/// What Keystone's roles may do.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AccessSettings {
+    pub admin_role: String,
+    pub reader_role: String,
+    /// How long a token that Keystone has revoked may still be accepted.
+    pub token_cache_s: Seconds,
+}
+
+impl Default for AccessSettings {
+    fn default() -> Self {
+        let (admin_role, reader_role) = ("admin".into(), "berth_reader".into());
+        Self { admin_role, reader_role, token_cache_s: Seconds::new(300) }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -101,6 +137,10 @@ impl Default for Settings {
             listen: (Ipv4Addr::LOCALHOST, 8790).into(),
             state_dir: states.unwrap_or_else(|| "/var/lib".into()).join("berth"),
             database_url: None,
+            log_format: LogFormat::Text,
+            tls: None,
+            allow_plain_http: false,
+            access: AccessSettings::default(),
             cloud: CloudSettings::default(),
             decisions: DecisionSettings::default(),
             ratios: RatioSettings::default(),

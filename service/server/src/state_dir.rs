@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use uuid::Uuid;
 
+use crate::access::tokens::Tokens;
+
 const SHORTEST_TOKEN: usize = 16;
 
 pub struct StateDir(PathBuf);
@@ -29,14 +31,17 @@ impl StateDir {
     }
 
     pub fn admin_token(&self) -> Result<String> {
-        let random = || Uuid::new_v4().simple();
-        let token = self.read_or_create("admin.token", || format!("{}{}", random(), random()))?;
+        let token = self.read_or_create("admin.token", Tokens::generate)?;
         ensure!(
             token.len() >= SHORTEST_TOKEN,
             "admin.token in {} has under {SHORTEST_TOKEN} characters; delete it to get a new one",
             self.0.display()
         );
         Ok(token)
+    }
+
+    pub fn forget_admin_token(&self) -> Result<()> {
+        Ok(fs::remove_file(self.0.join("admin.token"))?)
     }
 
     fn read_or_create(&self, name: &str, make: impl FnOnce() -> String) -> Result<String> {

@@ -39,6 +39,12 @@ OPTS: list[cfg.Opt] = [
         mutable=True,
         help="What Berth's answer counts for.",
     ),
+    cfg.ListOpt(
+        "enforce_projects",
+        default=[],
+        mutable=True,
+        help="Ids of projects for which Berth chooses the hosts even though the mode is `shadow`.",
+    ),
     cfg.StrOpt(
         "on_outage",
         default="refuse",
@@ -53,6 +59,16 @@ OPTS: list[cfg.Opt] = [
 
 CONF = cfg.CONF
 CONF.register_opts(OPTS, group="berth")
+
+
+def mode_for(project: str) -> str:
+    mode: str = CONF.berth.mode
+    listed = {_plain(each) for each in CONF.berth.enforce_projects}
+    return "enforce" if mode == "shadow" and _plain(project) in listed else mode
+
+
+def _plain(project: str) -> str:
+    return project.replace("-", "").lower()
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:

@@ -3,6 +3,8 @@
 Fields are chosen one by one, because a serialised RequestSpec can hold database and message bus URLs.
 """
 
+import functools
+from importlib import metadata
 from typing import Any
 
 from nova import objects
@@ -28,6 +30,7 @@ def of_request(spec: objects.RequestSpec) -> dict[str, Any]:
         "vcpus": spec.vcpus,
         "ram_mib": spec.memory_mb,
         "extra_specs": dict(_field(spec.flavor, "extra_specs") or {}),
+        "flavor": _field(spec.flavor, "name"),
         "resources": {name: n for name, n in resources.items() if name not in ("VCPU", "MEMORY_MB")},
         "operation": "move" if is_move(spec) else "boot",
         "spares": CONF.scheduler.max_attempts - 1 if _uses_alternates(spec) else 0,
@@ -57,6 +60,25 @@ def of_hosts(hosts: list[HostState]) -> dict[str, Any]:
             }
             facts[host.uuid] = {name: value for name, value in known.items() if value}
     return {"candidates": [host.uuid for host in hosts], "cell": cell, "facts": facts}
+
+
+def of_scheduler() -> dict[str, Any]:
+    """How this scheduler is set up, for `berth status` and `berth doctor`."""
+    in_shadow = "partial" if CONF.berth.enforce_projects else "shadow"
+    return {
+        "name": CONF.host,
+        "shim_version": _version(),
+        "enforcement": "enforced" if CONF.berth.mode == "enforce" else in_shadow,
+        "on_outage": CONF.berth.on_outage,
+        "filters": [name for name in CONF.filter_scheduler.enabled_filters if name],
+        "weighers": [name for name in CONF.filter_scheduler.weight_classes if name],
+        "max_placement_results": CONF.scheduler.max_placement_results,
+    }
+
+
+@functools.cache
+def _version() -> str:
+    return next((found.version for found in metadata.distributions(name="nova-berth")), "unknown")
 
 
 def claims_nested_providers(hosts: list[HostState]) -> bool:

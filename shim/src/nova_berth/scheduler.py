@@ -8,8 +8,8 @@ from nova.scheduler import filters, utils, weights
 from nova.scheduler.host_manager import HostState
 from oslo_log import log as logging
 
-from nova_berth import client
-from nova_berth.conf import CONF
+from nova_berth import client, facts
+from nova_berth.conf import CONF, mode_for
 from nova_berth.rounds import Rounds
 
 LOG = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class BerthFilter(filters.BaseHostFilter):
     ) -> list[HostState]:
         hosts = list(filter_obj_list)
         if not hasattr(spec_obj, "_berth"):
-            spec_obj._berth = _Request(CONF.berth.mode, CONF.berth.on_outage)
+            spec_obj._berth = _Request(mode_for(spec_obj.project_id), CONF.berth.on_outage)
         request: _Request = spec_obj._berth
         if request.mode == "off" or request.gave_up or _is_exempt(spec_obj, hosts):
             return hosts
@@ -116,5 +116,6 @@ def _ask(
     request.rounds = request.rounds or Rounds(spec, hosts)
     question = request.rounds.next_question(spec.instance_uuid, hosts)
     question["shim"] = {"mode": request.mode, "on_outage": request.on_outage}
+    question["scheduler"] = facts.of_scheduler()
     boot_depends_on_it = request.mode == "enforce" and request.on_outage == "refuse"
     return client.shared(CONF.berth.ca_file).decide(question, deadline_s, retry=boot_depends_on_it)

@@ -33,7 +33,7 @@ pub struct Args {
 
 #[tokio::main]
 pub async fn run(args: Args) -> Result<()> {
-    log_to_stderr("warn");
+    log_to_stderr("warn", berth_server::settings::LogFormat::Text);
     let (stop_asked, mut hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
     let state = tempfile::Builder::new().prefix("berth-demo-").tempdir()?;
     let mut settings = Settings {

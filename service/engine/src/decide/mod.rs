@@ -5,6 +5,7 @@ mod group;
 mod plan;
 mod rejection;
 mod request;
+mod room;
 pub(crate) mod round;
 mod spares;
 
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::filter::{Filter, with_filter};
 pub use self::rejection::{Cause, Rejection};
 pub use self::request::{Call, GroupPolicy, GroupTerms, HostFacts, Pause, Request};
+pub use self::room::{RoomLeft, room};
 use self::round::Round;
 use crate::fleet::{Change, Fleet};
 use crate::hold::{HeldInstance, Hold, Operation, Slot};
@@ -73,7 +75,7 @@ pub fn decide(fleet: &Fleet, request: &Request, call: &Call) -> Decision {
     let slots: Vec<(usize, u32, u32)> =
         first_choices.chain(chosen.spares.iter().map(|spare| (spare.at, spare.most, 0))).collect();
     for &(at, _, expected) in &slots {
-        let terms = fleet.scorer.explain(&Candidate::new(&round, at, round.placed_on(at)));
+        let terms = round.scorer(at).explain(&Candidate::new(&round, at, round.placed_on(at)));
         let score = terms.iter().map(|term| term.value * term.weight).sum();
         decision.shortlist.push(Choice { host: uuid(at), score, terms, spare: expected == 0 });
     }

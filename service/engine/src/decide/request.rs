@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::hold::Operation;
-use crate::ids::{CellId, DecisionId, HostId, InstanceId, RequestId, Timestamp};
+use crate::ids::{CellId, DecisionId, HostId, InstanceId, Name, RequestId, Timestamp};
 use crate::instance::Belonging;
 use crate::size::Size;
 
@@ -46,6 +46,8 @@ pub struct Request {
     pub instance: InstanceId,
     pub belonging: Belonging,
     pub size: Arc<Size>,
+    /// The flavor's name, for the policy's overrides.
+    pub flavor: Option<Name>,
     pub group: Option<GroupTerms>,
     /// Berth cannot tell how many fit: NUMA, PCI or nested providers.
     pub one_per_host: bool,
@@ -74,6 +76,7 @@ impl Request {
             instance,
             belonging,
             size,
+            flavor: None,
             group: None,
             one_per_host: false,
             wants_pci: false,

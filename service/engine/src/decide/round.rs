@@ -18,6 +18,7 @@ use crate::ids::{CellId, DecisionId};
 use crate::isolation::Depth;
 use crate::isolation::tenancy::{Clash, Stay};
 use crate::isolation::tenants::Tenant;
+use crate::score::Scorer;
 
 /// Hosts are named by their position in the fleet throughout.
 pub(crate) struct Round<'a> {
@@ -114,6 +115,10 @@ impl<'a> Round<'a> {
 
     pub fn host(&self, at: usize) -> &'a HostState {
         &self.fleet.hosts()[at]
+    }
+
+    pub fn scorer(&self, at: usize) -> &'a Scorer {
+        self.fleet.scorers.of(&self.host(at).host, self.request.flavor.as_ref())
     }
 
     pub fn placed_on(&self, at: usize) -> u32 {

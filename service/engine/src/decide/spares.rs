@@ -107,7 +107,7 @@ impl<'a> Picker<'a> {
         let (request, own) = (round.request, round.hold.map(|hold| hold.id));
         let recent = (round.fleet.holds().rev())
             .take_while(|hold| request.now.seconds_since(hold.opened_at) <= RECENT_S)
-            .filter(|hold| Some(hold.id) != own)
+            .filter(|hold| Some(hold.id) != own && hold.keeps_room())
             .take(MOST_CONTENDERS);
         let (mut contenders, mut strangers) = (call.waiting, call.waiting);
         for hold in recent {

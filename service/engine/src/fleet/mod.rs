@@ -29,7 +29,7 @@ use crate::isolation::tenants::Tenants;
 use crate::isolation::{Owner, Project, Rule};
 use crate::oversell::Outlook;
 use crate::policy::Policy;
-use crate::score::Scorer;
+use crate::score::Scorers;
 use crate::size::Size;
 
 /// Past this many, deletions are forgotten and the reads that were under way are discarded.
@@ -42,7 +42,7 @@ pub struct Fleet {
     horizon: Version,
     policy: Arc<Policy>,
     policy_version: u32,
-    pub(crate) scorer: Scorer,
+    pub(crate) scorers: Scorers,
     hosts: BTreeMap<HostId, Arc<Host>>,
     hosts_changed: Version,
     outlooks: HashMap<HostId, Outlook>,
@@ -69,7 +69,7 @@ impl Default for Fleet {
         Self {
             version: Version(0),
             horizon: Version(0),
-            scorer: Scorer::new(&policy.weights),
+            scorers: Scorers::new(&policy),
             index: Index::new([].iter(), &policy),
             policy,
             policy_version: 0,
@@ -134,7 +134,7 @@ impl Fleet {
     fn set_policy(&mut self, version: u32, policy: Arc<Policy>) {
         let old = std::mem::replace(&mut self.policy, policy);
         self.policy_version = version;
-        self.scorer = Scorer::new(&self.policy.weights);
+        self.scorers = Scorers::new(&self.policy);
         self.tenants.set_exempt(&self.policy.exempt_projects);
         if old.hierarchy != self.policy.hierarchy {
             self.tenants.relevel(&self.policy);
@@ -260,6 +260,10 @@ impl Fleet {
     /// In the order of the hierarchy, then by name.
     pub fn hosts(&self) -> &[HostState] {
         &self.index.hosts
+    }
+
+    pub fn hosts_in_use(&self) -> usize {
+        self.hosts().iter().filter(|host| !host.residents.is_empty()).count()
     }
 
     pub fn host(&self, id: HostId) -> Option<&HostState> {

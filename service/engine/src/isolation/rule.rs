@@ -42,13 +42,23 @@ pub struct Rule {
     pub domains: BTreeSet<DomainId>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub groups: BTreeSet<Name>,
+    /// The project set it, and may see and change it. It sees none of the operator's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub self_service: bool,
 }
 
 impl Rule {
     /// A rule that lists projects only.
     pub fn new(kind: Kind, level: Name, projects: impl IntoIterator<Item = ProjectId>) -> Self {
         let projects = projects.into_iter().collect();
-        Self { kind, level, projects, domains: BTreeSet::new(), groups: BTreeSet::new() }
+        Self {
+            kind,
+            level,
+            projects,
+            domains: BTreeSet::new(),
+            groups: BTreeSet::new(),
+            self_service: false,
+        }
     }
 
     /// `field` is where the rule stands in its document.

@@ -25,12 +25,16 @@ mod failures;
 mod flavor_room;
 mod hierarchy_fit;
 mod hypervisor;
+mod overrides;
 mod past_forecast;
 mod pci;
 mod progress;
 mod server_group;
 #[cfg(test)]
 mod tests;
+
+pub(crate) use self::overrides::Scorers;
+pub use self::overrides::WeightOverride;
 
 macro_rules! terms {
     ($list:ident, $sum:ident: $($term:ident),*) => {

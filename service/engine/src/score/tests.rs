@@ -114,7 +114,7 @@ fn a_fleet_rebuilt_from_its_records_has_learnt_the_same() {
     let request = request(size((2, 4), "3".parse().ok()));
     let scores = |fleet: &Fleet| -> Vec<_> {
         let round = Round::new(fleet, &request, None);
-        (0..9).map(|at| fleet.scorer.explain(&Candidate::new(&round, at, 0))).collect()
+        (0..9).map(|at| round.scorer(at).explain(&Candidate::new(&round, at, 0))).collect()
     };
     assert_eq!(scores(&fleet), scores(&rebuilt));
 }

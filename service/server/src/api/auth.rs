@@ -1,23 +1,45 @@
-//! Everything under `/v1` needs a token.
+//! Who may call what. A route that is not named here is the admins', or for a GET the readers'.
 
-use axum::extract::Request;
-use axum::http::StatusCode;
+use axum::extract::{MatchedPath, Request};
+use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 
 use super::State;
 use super::error::{ApiError, Result};
+use crate::access::{self, Role};
 
 pub const HEADER: &str = "X-Auth-Token";
 
-pub async fn require_token(app: State, request: Request, next: Next) -> Result<Response> {
+/// Handlers narrow this further: to one host's samples, and to a project's own rules.
+fn allows(role: &Role, method: &Method, route: &str) -> bool {
+    let reads = [Method::GET, Method::HEAD].contains(method);
+    match (role, route) {
+        (Role::Admin, _) => true,
+        (Role::Reader, "/v1/tokens") => false,
+        (Role::Reader, "/v1/what-if" | "/v1/policy/dry-run") => true,
+        (Role::Reader, _) => reads,
+        (Role::Scheduler, "/v1/decisions") | (Role::Samples(_), "/v1/samples") => {
+            method == Method::POST
+        }
+        (Role::Tenant { is_member, .. }, "/v1/projects/{id}/isolation") => reads || *is_member,
+        _ => false,
+    }
+}
+
+/// Runs before the body is read, so a stranger cannot make Berth parse anything.
+pub async fn require_token(app: State, mut request: Request, next: Next) -> Result<Response> {
     if request.uri().path().starts_with("/v1") {
         let refuse = |why| ApiError::new(StatusCode::UNAUTHORIZED, why);
-        let token =
-            request.headers().get(HEADER).ok_or_else(|| refuse("send a token in X-Auth-Token"))?;
-        if !app.tokens.accepts(token.as_bytes()).await? {
-            return Err(refuse("the token is not valid"));
+        let token = request.headers().get(HEADER).and_then(|token| token.to_str().ok());
+        let token = token.ok_or_else(|| refuse("send a token in X-Auth-Token"))?;
+        let caller = access::identify(&app, token).await.map_err(ApiError::unavailable)?;
+        let caller = caller.ok_or_else(|| refuse("the token is not valid"))?;
+        let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
+        if !allows(&caller.role, request.method(), route) {
+            return Err(ApiError::forbidden("this token may not make this call"));
         }
+        request.extensions_mut().insert(caller);
     }
     Ok(next.run(request).await)
 }

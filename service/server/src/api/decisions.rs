@@ -8,9 +8,11 @@ use std::time::Duration;
 use axum::Json;
 use berth_engine::decide::{self, Call, Decision, Pause};
 use berth_engine::fleet::{Change, Fleet};
+use berth_engine::hold::{HeldInstance, Hold};
 use berth_engine::ids::{DecisionId, HostId};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tracing::Instrument;
 use utoipa::ToSchema;
 
 use super::State;
@@ -19,7 +21,7 @@ use super::extract::Body;
 use super::round::{Round, RoundBody};
 use crate::app::App;
 use crate::store::Txn;
-use crate::store::decisions::{NewDecision, Record, ShimMode, Shortlisted, Term};
+use crate::store::decisions::{NewDecision, Record, ShimMode};
 
 /// How long the first of what may be a burst of boots waits for the others to show.
 const PAUSE: Duration = Duration::from_millis(1500);
@@ -47,16 +49,24 @@ pub struct Answer {
 #[utoipa::path(post, path = "/v1/decisions", request_body = RoundBody, responses((status = OK, body = Answer)))]
 pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answer>> {
     let (started, round) = (Instant::now(), Arc::new(body.check()?));
-    let answer = Attempts::new(&app, round.clone(), started).run().await;
+    let note = async {
+        if let Some(report) = &round.scheduler {
+            app.schedulers.note(report).await;
+        }
+    };
+    let span = tracing::info_span!("round", request_id = %round.call.request);
+    let attempts = Attempts::new(&app, round.clone(), started).run().instrument(span.clone());
+    let (answer, ()) = tokio::join!(attempts, note);
     let outcome = match &answer {
         Ok(_) if round.shim.mode == ShimMode::Shadow => "shadow",
-        Ok(answer) if answer.hosts.is_empty() && round.call.count > 0 => {
-            tracing::info!(request = %round.call.request, decision = %answer.id, rejected = ?answer.rejected, "refused");
-            "refused"
-        }
+        Ok(answer) if answer.hosts.is_empty() && round.call.count > 0 => "refused",
         Ok(_) => "placed",
         Err(_) => "unavailable",
     };
+    if let Ok(Answer { id, hosts, rejected }) = &answer {
+        let (instance, hosts) = (round.request.instance, hosts.len());
+        tracing::info!(parent: &span, decision = %id, %instance, hosts, ?rejected, "{outcome}");
+    }
     app.metrics.decided(outcome, started.elapsed());
     answer.map(Json)
 }
@@ -79,7 +89,7 @@ struct Attempt {
     round: Arc<Round>,
     call: Call,
     started: Instant,
-    asks_keystone: bool,
+    has_cloud: bool,
     may_refresh: bool,
     may_wait: bool,
 }
@@ -95,14 +105,8 @@ impl<'a> Attempts<'a> {
         let longest = app.settings.decisions.hold_wait_s.0;
         let deadline = started + round.wait.map_or(longest, |wait| wait.min(longest));
         let (call, has_cloud) = (round.call.clone(), app.follower.is_some());
-        let next = Attempt {
-            round,
-            call,
-            started,
-            asks_keystone: has_cloud,
-            may_refresh: has_cloud,
-            may_wait: true,
-        };
+        let next =
+            Attempt { round, call, started, has_cloud, may_refresh: has_cloud, may_wait: true };
         Self { app, next, deadline }
     }
 
@@ -184,7 +188,7 @@ impl Drop for Waiting<'_> {
 impl Attempt {
     fn run(self, txn: &mut Txn) -> Outcome {
         let (fleet, request) = (txn.fleet(), &self.round.request);
-        if self.asks_keystone
+        if self.has_cloud
             && fleet.has_domain_rules()
             && (fleet.project(&request.belonging.project).is_none()
                 || !fleet.unresolved_projects().is_empty())
@@ -199,7 +203,10 @@ impl Attempt {
                 return Outcome::Held;
             }
         }
-        let hold = decision.hold.take().filter(|_| self.round.shim.mode == ShimMode::Enforce);
+        let hold = match self.round.shim.mode {
+            ShimMode::Enforce => decision.hold.take(),
+            ShimMode::Shadow => self.has_cloud.then(|| self.watch()),
+        };
         let (lessons, worth_a_pause) =
             (std::mem::take(&mut decision.lessons), decision.worth_a_pause);
         let stored = self.to_store(fleet, decision, hold.as_ref().map(|hold| hold.id));
@@ -209,20 +216,26 @@ impl Attempt {
         Outcome::Answer { answer, worth_a_pause }
     }
 
+    /// A hold on no host, whose end records where Nova put the VM.
+    fn watch(&self) -> Hold {
+        let request = &self.round.request;
+        Hold {
+            id: self.call.id,
+            request: self.call.request.clone(),
+            operation: self.call.operation,
+            belonging: request.belonging.clone(),
+            size: request.size.clone(),
+            instances: vec![HeldInstance {
+                uuid: request.instance,
+                first_choice: HostId::numbered(0),
+            }],
+            slots: Vec::new(),
+            opened_at: request.now,
+        }
+    }
+
     fn to_store(&self, fleet: &Fleet, decision: Decision, hold: Option<DecisionId>) -> NewDecision {
         let (request, call) = (&self.round.request, &self.call);
-        let shortlist = decision.shortlist.into_iter().map(|choice| {
-            let terms = choice
-                .terms
-                .iter()
-                .map(|t| (t.name.into(), Term { value: t.value, weight: t.weight }));
-            Shortlisted {
-                uuid: choice.host,
-                score: choice.score,
-                spare: choice.spare,
-                terms: terms.collect(),
-            }
-        });
         let record = Record {
             id: call.id,
             request: call.request.clone(),
@@ -230,6 +243,8 @@ impl Attempt {
             hold,
             belonging: request.belonging.clone(),
             size: request.size.clone(),
+            flavor: request.flavor.clone(),
+            group_terms: request.group.as_ref().map(|terms| (terms.policy, terms.max_per_host)),
             operation: call.operation,
             count: call.count,
             unplaced: decision.unplaced,
@@ -239,7 +254,7 @@ impl Attempt {
             policy_version: fleet.policy_version(),
             search: fleet.policy().search,
             seed: request.seed,
-            shortlist: shortlist.collect(),
+            shortlist: decision.shortlist.into_iter().map(Into::into).collect(),
             outranked: decision.outranked.len(),
             rejections: decision
                 .rejected

@@ -48,6 +48,10 @@ impl ApiError {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, message).at(field)
     }
 
+    pub fn forbidden(message: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
     pub fn not_found(message: impl ToString) -> Self {
         Self::new(StatusCode::NOT_FOUND, message)
     }

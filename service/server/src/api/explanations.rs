@@ -54,6 +54,12 @@ pub struct RejectedHosts {
     hosts: Vec<HostId>,
 }
 
+impl From<(Rejection, Vec<HostId>)> for RejectedHosts {
+    fn from((why, hosts): (Rejection, Vec<HostId>)) -> Self {
+        Self { why: (&why).into(), hosts }
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 #[serde(tag = "verdict", rename_all = "snake_case")]
 pub enum Verdict {
@@ -136,16 +142,15 @@ fn explain(app: &App, decision: StoredDecision, host: Option<HostId>) -> Explana
     let host = host.map(|host| verdict(&decision, host));
     let StoredDecision { record, rejections, hold_end, .. } = decision;
     let state = match (&hold_end, record.hold) {
+        _ if record.shim.mode == ShimMode::Shadow => HoldState::None,
         (Some(end), _) if end.released => HoldState::Released,
         (Some(_), _) => HoldState::Ended,
         (None, Some(_)) => HoldState::Open,
         (None, None) => HoldState::None,
     };
-    let rejections =
-        rejections.into_iter().map(|(why, hosts)| RejectedHosts { why: (&why).into(), hosts });
     Explanation {
         rejected: record.rejected(),
-        rejections: rejections.collect(),
+        rejections: rejections.into_iter().map(Into::into).collect(),
         hold: HoldStatus { state, ended_at: hold_end.as_ref().map(|end| clock::date(end.at)) },
         landed_on: hold_end.and_then(|end| end.landings.get(&record.instance).copied()),
         current_host: app
@@ -211,6 +216,9 @@ pub struct Which {
     instance: Option<InstanceId>,
     /// Nova's request id.
     request: Option<RequestId>,
+    project: Option<ProjectId>,
+    /// Only those that left an instance unplaced, or only the others.
+    refused: Option<bool>,
     /// Adds the verdict on this host to each.
     host: Option<HostId>,
     /// The last id of the page before.
@@ -233,8 +241,14 @@ pub async fn list(app: State, Query(which): Query<Which>) -> Result<Json<Explana
     let limit = which.limit.unwrap_or(50);
     let range = format!("must be from 1 to {LONGEST_PAGE}");
     Invalid::unless((1..=LONGEST_PAGE).contains(&limit), "limit", range)?;
-    let filter =
-        Filter { id: None, instance: which.instance, request: which.request, before: which.marker };
+    let filter = Filter {
+        id: None,
+        instance: which.instance,
+        request: which.request,
+        project: which.project,
+        refused: which.refused,
+        before: which.marker,
+    };
     let found = decisions::find(app.store.pool(), &filter, limit).await?;
     let next = found.get(limit as usize - 1).map(|last| last.record.id);
     let decisions = found.into_iter().map(|decision| explain(&app, decision, which.host)).collect();

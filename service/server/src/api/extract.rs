@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
 use super::error::{ApiError, Result};
+use super::paging::Paging;
 
 /// Larger bodies are parsed away from the threads that serve requests.
 const QUICK_TO_PARSE: usize = 1 << 20;
@@ -29,7 +30,7 @@ impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Bo
     }
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let malformed = |why| ApiError::new(StatusCode::BAD_REQUEST, why);
     // Serde would take `[]` for a struct of defaults.
     if !bytes.trim_ascii_start().starts_with(b"{") {
@@ -69,13 +70,30 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Id<T> {
 
 pub struct Query<T>(pub T);
 
+/// A list's filter, and which page of it.
+pub struct Listing<T>(pub T, pub Paging);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Listing<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let pairs = parts.uri.query().unwrap_or_default().split('&');
+        let is_paging = |pair: &&str| matches!(pair.split('=').next(), Some("limit" | "marker"));
+        let (paging, filter): (Vec<&str>, Vec<&str>) = pairs.partition(is_paging);
+        Ok(Self(query(&filter.join("&"))?, query(&paging.join("&"))?))
+    }
+}
+
+fn query<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(text.as_bytes()));
+    serde_path_to_error::deserialize(pairs)
+        .map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error.inner()).at(error.path()))
+}
+
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        match extract::Query::try_from_uri(&parts.uri) {
-            Ok(extract::Query(query)) => Ok(Self(query)),
-            Err(refusal) => Err(ApiError::new(StatusCode::BAD_REQUEST, refusal.body_text())),
-        }
+        query(parts.uri.query().unwrap_or_default()).map(Self)
     }
 }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::error::{ApiError, Result};
-use super::extract::{Body, Id};
+use super::extract::{Body, Id, Query};
+use super::paging::Paging;
 use super::{State, known};
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -23,6 +24,7 @@ pub struct Group {
 #[derive(Serialize, ToSchema)]
 pub struct Groups {
     groups: BTreeMap<Name, BTreeSet<ProjectId>>,
+    next: Option<String>,
 }
 
 pub fn members<'a>(fleet: &'a Fleet, name: &Name) -> Result<&'a BTreeSet<ProjectId>> {
@@ -30,9 +32,11 @@ pub fn members<'a>(fleet: &'a Fleet, name: &Name) -> Result<&'a BTreeSet<Project
 }
 
 /// Lists the groups.
-#[utoipa::path(get, path = "/v1/groups", responses((status = OK, body = Groups)))]
-pub async fn list(app: State) -> Result<Json<Groups>> {
-    Ok(Json(Groups { groups: app.store.read_latest(|fleet| fleet.groups().clone()).await? }))
+#[utoipa::path(get, path = "/v1/groups", params(Paging), responses((status = OK, body = Groups)))]
+pub async fn list(app: State, Query(paging): Query<Paging>) -> Result<Json<Groups>> {
+    let groups = app.store.read_latest(|fleet| fleet.groups().clone()).await?;
+    let (groups, next) = paging.cut(groups, |(name, _)| name.to_string())?;
+    Ok(Json(Groups { groups: groups.into_iter().collect(), next }))
 }
 
 /// Shows a group.

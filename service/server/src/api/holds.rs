@@ -5,11 +5,12 @@ use axum::http::StatusCode;
 use berth_engine::fleet::Change;
 use berth_engine::hold::{Hold, Operation};
 use berth_engine::ids::{DecisionId, HostId, InstanceId, ProjectId, RequestId};
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::error::{ApiError, Result};
-use super::extract::Id;
+use super::extract::{Id, Listing};
+use super::paging::Paging;
 use super::{State, explanations};
 use crate::clock;
 use crate::store::decisions::HoldEnd;
@@ -31,11 +32,24 @@ pub struct OpenHold {
 pub struct OpenHolds {
     /// Oldest first.
     holds: Vec<OpenHold>,
+    next: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WhichHolds {
+    project: Option<ProjectId>,
+    host: Option<HostId>,
+    overdue: Option<bool>,
 }
 
 /// Lists the open holds.
-#[utoipa::path(get, path = "/v1/holds", responses((status = OK, body = OpenHolds)))]
-pub async fn list(app: State) -> Result<Json<OpenHolds>> {
+#[utoipa::path(get, path = "/v1/holds", params(WhichHolds, Paging), responses((status = OK, body = OpenHolds)))]
+pub async fn list(
+    app: State,
+    Listing(which, paging): Listing<WhichHolds>,
+) -> Result<Json<OpenHolds>> {
     let describe = |hold: &Hold| OpenHold {
         decision: hold.id,
         request: hold.request.clone(),
@@ -46,8 +60,18 @@ pub async fn list(app: State) -> Result<Json<OpenHolds>> {
         age_s: clock::now().seconds_since(hold.opened_at),
         overdue: app.is_overdue(hold),
     };
-    let holds = app.store.read_latest(|fleet| fleet.holds().map(|hold| describe(hold)).collect());
-    Ok(Json(OpenHolds { holds: holds.await? }))
+    let is_wanted = |hold: &&Hold| {
+        hold.keeps_room()
+            && which.project.as_ref().is_none_or(|id| *id == hold.belonging.project)
+            && which.host.is_none_or(|id| hold.slot(id).is_some())
+            && which.overdue.is_none_or(|overdue| overdue == app.is_overdue(hold))
+    };
+    let page = app.store.read_latest(|fleet| {
+        let wanted = fleet.holds().map(|hold| &**hold).filter(is_wanted);
+        let (holds, next) = paging.cut(wanted, |hold| hold.id.to_string())?;
+        Ok(Json(OpenHolds { holds: holds.into_iter().map(describe).collect(), next }))
+    });
+    page.await?
 }
 
 /// Releases the hold that a decision opened or widened, on the record.

@@ -6,12 +6,13 @@ use axum::Json;
 use berth_engine::fleet::{Fleet, HostState};
 use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
 use berth_engine::size::{Cores, Mib, Vcpus};
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::State;
 use super::error::{ApiError, Result};
-use super::extract::Id;
+use super::extract::{Id, Listing};
+use super::paging::Paging;
 use super::ratios::RatioDetail;
 use crate::ratios::standing::Standings;
 use crate::ratios::tables::{Docs, STANDINGS};
@@ -81,18 +82,51 @@ impl HostSummary {
 #[derive(Serialize, ToSchema)]
 pub struct Hosts {
     hosts: Vec<HostSummary>,
+    next: Option<String>,
 }
 
-/// Lists the hosts, by zone, rack and name.
-#[utoipa::path(get, path = "/v1/hosts", responses((status = OK, body = Hosts)))]
-pub async fn list(app: State) -> Result<Json<Hosts>> {
-    let hosts = app.store.read_latest(|fleet| fleet.hosts().iter().map(Into::into).collect());
-    let mut hosts: Vec<HostSummary> = hosts.await?;
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WhichHosts {
+    name: Option<Name>,
+    /// The name of a zone, a rack, or a domain at any other level.
+    domain: Option<Name>,
+    aggregate: Option<Name>,
+    /// Only hosts where this project has a VM.
+    project: Option<ProjectId>,
+    empty: Option<bool>,
+}
+
+impl WhichHosts {
+    fn wants(&self, fleet: &Fleet, state: &HostState) -> bool {
+        let (host, residents) = (&state.host, state.residents());
+        let vms = || residents.iter().filter_map(|resident| fleet.instance(resident.instance));
+        self.name.as_ref().is_none_or(|name| [&host.name, &host.service].contains(&name))
+            && self
+                .domain
+                .as_ref()
+                .is_none_or(|name| host.domains.values().any(|all| all.contains(name)))
+            && self.aggregate.as_ref().is_none_or(|name| host.aggregates.contains(name))
+            && self.project.as_ref().is_none_or(|id| vms().any(|vm| vm.belonging.project == *id))
+            && self.empty.is_none_or(|empty| empty == residents.is_empty())
+    }
+}
+
+/// Lists the hosts, by name.
+#[utoipa::path(get, path = "/v1/hosts", params(WhichHosts, Paging), responses((status = OK, body = Hosts)))]
+pub async fn list(app: State, Listing(which, paging): Listing<WhichHosts>) -> Result<Json<Hosts>> {
+    let page = app.store.read_latest(|fleet| {
+        let wanted = fleet.hosts().iter().filter(|state| which.wants(fleet, state));
+        let page = paging.cut(wanted, |state| format!("{} {}", state.host.name, state.host.uuid));
+        page.map(|(hosts, next)| (hosts.into_iter().map(Into::into).collect(), next))
+    });
+    let (mut hosts, next): (Vec<HostSummary>, _) = page.await??;
     let standings = Docs::read(app.store.pool(), STANDINGS, None).await?;
     for host in &mut hosts {
         standings.get(host.uuid).inspect(|standings| host.add_advice(standings));
     }
-    Ok(Json(Hosts { hosts }))
+    Ok(Json(Hosts { hosts, next }))
 }
 
 #[derive(Serialize, ToSchema)]

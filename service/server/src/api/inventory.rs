@@ -120,10 +120,7 @@ impl Inventory {
         let (mut hosts, mut instances) = (HashSet::default(), HashSet::default());
         let mut changes = Vec::new();
         for (n, listed) in self.hosts.into_iter().enumerate() {
-            let at = |invalid: Invalid| Invalid {
-                field: format!("hosts[{n}].{}", invalid.field),
-                ..invalid
-            };
+            let at = |invalid: Invalid| invalid.within(format_args!("hosts[{n}]"));
             Invalid::unless(hosts.insert(listed.uuid), "uuid", "is listed twice").map_err(at)?;
             let mut host = listed.into_host(&fleet.policy().hierarchy).map_err(at)?;
             if let Some((old, books)) = fleet.host(host.uuid).zip(books.get::<Books>(host.uuid)) {
@@ -134,10 +131,7 @@ impl Inventory {
             }
         }
         for (n, listed) in self.instances.into_iter().enumerate() {
-            let at = |invalid: Invalid| Invalid {
-                field: format!("instances[{n}].{}", invalid.field),
-                ..invalid
-            };
+            let at = |invalid: Invalid| invalid.within(format_args!("instances[{n}]"));
             Invalid::unless(instances.insert(listed.uuid), "uuid", "is listed twice")
                 .map_err(at)?;
             Invalid::unless(

@@ -2,33 +2,46 @@
 
 use std::collections::BTreeSet;
 
-use axum::Json;
+use axum::{Extension, Json};
 use berth_engine::Invalid;
 use berth_engine::fleet::{Change, Fleet};
 use berth_engine::ids::{DomainId, Name, ProjectId};
 use berth_engine::isolation::{Owner, Rule};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::error::{ApiError, Result};
-use super::extract::{Body, Id};
+use super::extract::{Body, Id, Listing};
+use super::paging::Paging;
 use super::violations::BrokenRule;
-use super::{State, groups, known};
+use super::{State, groups, known, self_service};
+use crate::access::{Caller, Role};
 use crate::app::App;
+use crate::schedulers;
 
 const MOST_RULES: usize = 100;
 
+/// A reply can be edited and sent back: the fields that only a reply has are ignored.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rules {
     rules: Vec<Rule>,
+    /// After a PUT, where running VMs already break them. Berth does not move those VMs.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "ignored")]
+    #[schema(read_only)]
+    violations: Option<Vec<BrokenRule>>,
+    /// Why they may not hold, such as shadow mode.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "ignored")]
+    #[schema(read_only)]
+    not_enforced: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct RulesInForce {
-    rules: Vec<Rule>,
-    /// Where running VMs already break them. Berth does not move those VMs.
-    violations: Vec<BrokenRule>,
+fn ignored<'de, D: serde::Deserializer<'de>, T>(field: D) -> Result<Option<T>, D::Error> {
+    serde::de::IgnoredAny::deserialize(field).map(|_| None)
+}
+
+async fn caveat(app: &App) -> Result<Option<String>> {
+    Ok(app.caveat(schedulers::enforcement(&app.schedulers.active().await?)).map(Into::into))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -42,39 +55,70 @@ pub struct OwnedRules {
 #[derive(Serialize, ToSchema)]
 pub struct AllRules {
     owners: Vec<OwnedRules>,
+    next: Option<String>,
+    /// Why they may not hold, such as shadow mode.
+    not_enforced: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WhichRules {
+    /// Only owners that are this project, or list it.
+    project: Option<ProjectId>,
 }
 
 /// Lists every rule, by owner.
-#[utoipa::path(get, path = "/v1/isolation", responses((status = OK, body = AllRules)))]
-pub async fn list(app: State) -> Result<Json<AllRules>> {
-    let owners = app.store.read_latest(|fleet| {
-        let owners: BTreeSet<&Owner> = fleet.rules().map(|(owner, _)| owner).collect();
+#[utoipa::path(get, path = "/v1/isolation", params(WhichRules, Paging), responses((status = OK, body = AllRules)))]
+pub async fn list(
+    app: State,
+    Listing(which, paging): Listing<WhichRules>,
+) -> Result<Json<AllRules>> {
+    let not_enforced = caveat(&app).await?;
+    let names_it = |(owner, rule): &(&Owner, &Rule)| {
+        let names =
+            |id: &ProjectId| **owner == Owner::Project(id.clone()) || rule.projects.contains(id);
+        which.project.as_ref().is_none_or(names)
+    };
+    let page = app.store.read_latest(|fleet| {
+        let owners: BTreeSet<&Owner> =
+            fleet.rules().filter(names_it).map(|(owner, _)| owner).collect();
+        let (owners, next) = paging.cut(owners, ToString::to_string)?;
         let describe = |owner: &Owner| {
             let rules: Vec<Rule> = fleet.rules_of(owner).cloned().collect();
             let (mut deleted_projects, _) = named_by(owner, &rules);
             deleted_projects.retain(|id| fleet.project(id).is_some_and(|project| project.deleted));
             OwnedRules { owner: owner.clone(), rules, deleted_projects }
         };
-        owners.into_iter().map(describe).collect()
+        Ok(Json(AllRules {
+            owners: owners.into_iter().map(describe).collect(),
+            next,
+            not_enforced,
+        }))
     });
-    Ok(Json(AllRules { owners: owners.await? }))
+    page.await?
 }
 
 macro_rules! owner_routes {
     ($($get:ident, $put:ident: $path:literal, $id:ty => $owner:path;)*) => {$(
         /// Shows this owner's own rules.
         #[utoipa::path(get, path = $path, params(("id" = $id, Path)), responses((status = OK, body = Rules)))]
-        pub async fn $get(app: State, Id(id): Id<$id>) -> Result<Json<Rules>> {
-            Ok(Json(Rules { rules: stored(&app, &$owner(id)).await? }))
+        pub async fn $get(app: State, caller: Extension<Caller>, Id(id): Id<$id>) -> Result<Json<Rules>> {
+            show(&app, &caller.role, &$owner(id)).await.map(Json)
         }
 
         /// Replaces this owner's rules, from the next decision on. An empty list removes them.
         #[utoipa::path(
             put, path = $path, params(("id" = $id, Path)),
-            request_body = Rules, responses((status = OK, body = RulesInForce)),
+            request_body = Rules, responses((status = OK, body = Rules)),
         )]
-        pub async fn $put(app: State, Id(id): Id<$id>, Body(body): Body<Rules>) -> Result<Json<RulesInForce>> {
-            replace(&app, $owner(id), body.rules).await.map(Json)
+        pub async fn $put(
+            app: State,
+            caller: Extension<Caller>,
+            Id(id): Id<$id>,
+            Body(body): Body<Rules>,
+        ) -> Result<Json<Rules>> {
+            replace(&app, &caller.role, $owner(id), body.rules).await.map(Json)
         }
     )*};
 }
@@ -85,24 +129,32 @@ owner_routes! {
     of_group, set_for_group: "/v1/groups/{id}/isolation", Name => Owner::Group;
 }
 
-async fn stored(app: &App, owner: &Owner) -> Result<Vec<Rule>> {
-    Ok(app.store.read_latest(|fleet| fleet.rules_of(owner).cloned().collect()).await?)
+async fn show(app: &App, role: &Role, owner: &Owner) -> Result<Rules> {
+    let rules = app.store.read_latest(|fleet| self_service::visible(fleet, role, owner)).await??;
+    Ok(Rules { rules, violations: None, not_enforced: caveat(app).await? })
 }
 
-async fn replace(app: &App, owner: Owner, rules: Vec<Rule>) -> Result<RulesInForce> {
-    let old = stored(app, &owner).await?;
+async fn replace(app: &App, role: &Role, owner: Owner, rules: Vec<Rule>) -> Result<Rules> {
+    let Rules { rules: old, not_enforced, .. } = show(app, role, &owner).await?;
+    let (as_role, whose, sent) = (role.clone(), owner.clone(), rules.clone());
+    let merged = move |fleet: &Fleet| {
+        let all = self_service::merged(fleet, &as_role, &whose, &sent)?;
+        validate(fleet, &whose, &all)?;
+        Ok::<_, ApiError>(Change::Rules(whose.clone(), Some(all).filter(|all| !all.is_empty())))
+    };
     // Before Keystone is asked, and again under the lock.
-    app.store.read(|fleet| validate(fleet, &owner, &rules))?;
+    app.store.read(&merged)?;
     ask_keystone(app, &owner, &rules, &old).await?;
-    let (whose, new) = (owner.clone(), rules.clone());
+    let (as_role, whose) = (role.clone(), owner.clone());
     let write = app.store.write(move |txn| {
-        validate(txn.fleet(), &whose, &new)?;
-        txn.apply([Change::Rules(whose, Some(new).filter(|new| !new.is_empty()))]);
-        Ok::<_, ApiError>(())
+        txn.apply([merged(txn.fleet())?]);
+        self_service::visible(txn.fleet(), &as_role, &whose)
     });
-    write.await??;
-    let violations = app.audit(Some(owner)).await.violations.iter().map(Into::into).collect();
-    Ok(RulesInForce { rules, violations })
+    let rules = write.await??;
+    // A project that could see these could find out who shares its hosts.
+    let audit = if role.sees_all() { Some(app.audit(Some(owner)).await) } else { None };
+    let violations = audit.map(|found| found.violations.iter().map(Into::into).collect());
+    Ok(Rules { rules, violations, not_enforced })
 }
 
 fn validate(fleet: &Fleet, owner: &Owner, rules: &[Rule]) -> Result<()> {

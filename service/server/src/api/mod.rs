@@ -2,6 +2,7 @@
 
 mod auth;
 mod decisions;
+mod dry_run;
 mod error;
 mod explanations;
 mod extract;
@@ -12,11 +13,18 @@ mod hosts;
 mod inventory;
 mod isolation;
 mod known;
+mod paging;
 mod policy;
+mod policy_history;
 mod ratios;
 mod round;
 mod samples;
+mod self_service;
+mod shadow;
+mod status;
+mod tokens;
 mod violations;
+mod what_if;
 
 use std::sync::Arc;
 
@@ -67,7 +75,16 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(isolation::of_group, isolation::set_for_group))
             .routes(routes!(groups::list))
             .routes(routes!(groups::show, groups::replace, groups::delete))
-            .routes(routes!(policy::show, policy::replace))
+            .routes(routes!(policy::show, policy::replace, policy::patch))
+            .routes(routes!(policy::rollback))
+            .routes(routes!(policy_history::list))
+            .routes(routes!(policy_history::show))
+            .routes(routes!(dry_run::run))
+            .routes(routes!(what_if::ask))
+            .routes(routes!(shadow::report))
+            .routes(routes!(status::show))
+            .routes(routes!(tokens::list, tokens::create))
+            .routes(routes!(tokens::revoke))
             .routes(routes!(ratios::list))
             .routes(routes!(ratios::restore))
             .routes(routes!(ratios::resume))
@@ -96,7 +113,9 @@ fn with_token_and_errors(mut api: OpenApi) -> OpenApi {
         ResponseBuilder::new().description("An error").content("application/json", error).build();
     for (_, path) in api.paths.paths.iter_mut().filter(|(path, _)| path.starts_with("/v1")) {
         for operation in
-            [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten()
+            [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete]
+                .into_iter()
+                .flatten()
         {
             operation.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
             operation.responses.responses.insert("default".into(), error.clone().into());

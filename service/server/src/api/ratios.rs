@@ -1,10 +1,8 @@
 //! Allocation ratios: where they stand, and the way back.
 
-use std::sync::Arc;
-
-use axum::Json;
 use axum::http::StatusCode;
-use berth_engine::fleet::{Change, Fleet};
+use axum::{Extension, Json};
+use berth_engine::fleet::Fleet;
 use berth_engine::ids::{HostId, Name};
 use berth_engine::oversell::{Mode, Plan};
 use berth_engine::policy::Policy;
@@ -14,6 +12,7 @@ use utoipa::ToSchema;
 use super::State;
 use super::error::{ApiError, Result};
 use super::extract::Body;
+use crate::access::Caller;
 use crate::app::App;
 use crate::ratios::Progress;
 use crate::ratios::books::RatioChange;
@@ -120,13 +119,15 @@ impl Selection {
 ///
 /// `GET /v1/ratios` tells when that is done. A host that is too full follows as its VMs leave.
 #[utoipa::path(post, path = "/v1/ratios/restore", request_body = Selection, responses((status = ACCEPTED)))]
-pub async fn restore(app: State, Body(selection): Body<Selection>) -> Result<StatusCode> {
+pub async fn restore(
+    app: State,
+    caller: Extension<Caller>,
+    Body(selection): Body<Selection>,
+) -> Result<StatusCode> {
     let hosts = app.store.write(move |txn| {
         let (fleet, hosts) = (txn.fleet(), selection.resolve(txn.fleet())?);
         let policy = advising(fleet, hosts.as_deref());
-        if policy != **fleet.policy() {
-            txn.apply([Change::Policy(fleet.policy_version() + 1, Arc::new(policy))]);
-        }
+        txn.set_policy(policy, caller.name.clone());
         Ok::<_, ApiError>(hosts)
     });
     Order { action: Action::Restore, hosts: hosts.await?? }.place(app.store.pool()).await?;

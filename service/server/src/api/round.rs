@@ -17,6 +17,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::flavor::{self, ExtraSpecs};
+use crate::schedulers::SchedulerReport;
 use crate::store::decisions::{Shim, ShimMode};
 
 const MOST_CANDIDATES: usize = 100_000;
@@ -68,6 +69,8 @@ pub struct RoundBody {
     /// The guest wants PCI devices.
     #[serde(default)]
     pci: bool,
+    /// The flavor's name, for the policy's overrides. Nova allows names that Berth does not.
+    flavor: Option<String>,
     application: Option<Name>,
     group: Option<ServerGroup>,
     /// How many of the request's earlier instances each host took.
@@ -84,6 +87,7 @@ pub struct RoundBody {
     candidates_seen: Option<usize>,
     #[serde(default)]
     shim: Shim,
+    scheduler: Option<SchedulerReport>,
     /// The most that Berth may wait, for holds to end or to see whether others are contending.
     wait_ms: Option<u32>,
 }
@@ -92,6 +96,7 @@ pub struct Round {
     pub request: Request,
     pub call: Call,
     pub shim: Shim,
+    pub scheduler: Option<SchedulerReport>,
     pub wait: Option<Duration>,
     pub candidate_limit: Option<usize>,
     pub candidates_seen: Option<usize>,
@@ -128,6 +133,7 @@ impl RoundBody {
                 max_per_host,
                 members,
             }),
+            flavor: self.flavor.and_then(|name| name.parse().ok()),
             one_per_host: self.one_per_host,
             wants_pci: self.pci,
             candidates: Some(self.candidates),
@@ -150,7 +156,15 @@ impl RoundBody {
         };
         let (candidate_limit, candidates_seen) = (self.candidate_limit, self.candidates_seen);
         let wait = if enforced { wait } else { Some(Duration::ZERO) };
-        Ok(Round { request, call, shim: self.shim, wait, candidate_limit, candidates_seen })
+        Ok(Round {
+            request,
+            call,
+            shim: self.shim,
+            scheduler: self.scheduler,
+            wait,
+            candidate_limit,
+            candidates_seen,
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use axum::Json;
+use axum::{Extension, Json};
 use berth_engine::Invalid;
 use berth_engine::ids::{HostId, Timestamp};
 use berth_engine::oversell::{HostSample, Signals, VmSample};
@@ -14,6 +14,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::State;
 use super::error::{ApiError, Result};
 use super::extract::{Body, Id, Query};
+use crate::access::{Caller, Role};
 use crate::clock;
 use crate::samples::{self, Batch};
 use crate::store::Unavailable;
@@ -62,7 +63,17 @@ pub struct Taken {
 
 /// Stores up to 100,000 samples, of any hosts and in any order. Sending one again does no harm.
 #[utoipa::path(post, path = "/v1/samples", request_body = Samples, responses((status = OK, body = Taken)))]
-pub async fn add(app: State, Body(body): Body<Samples>) -> Result<Json<Taken>> {
+pub async fn add(
+    app: State,
+    caller: Extension<Caller>,
+    Body(body): Body<Samples>,
+) -> Result<Json<Taken>> {
+    if let Role::Samples(own) = caller.role
+        && let Some(n) = body.samples.iter().position(|sample| sample.host != own)
+    {
+        let refusal = ApiError::forbidden("this token speaks for another host");
+        return Err(refusal.at(format_args!("samples[{n}].host")));
+    }
     let turn = tokio::time::timeout(LONGEST_WAIT, app.sample_intake.acquire()).await;
     let _turn = turn.map_err(|_| Unavailable::Overloaded)?;
     let mut unknown: BTreeSet<HostId> = body.samples.iter().map(|sample| sample.host).collect();
@@ -91,10 +102,9 @@ impl Samples {
         let mut by_host: BTreeMap<HostId, Vec<HostSample>> = BTreeMap::new();
         for (n, sample) in self.samples.into_iter().enumerate() {
             let host = sample.host;
-            let sample = sample.checked(now).map_err(|invalid| Invalid {
-                field: format!("samples[{n}].{}", invalid.field),
-                ..invalid
-            })?;
+            let sample = sample
+                .checked(now)
+                .map_err(|invalid| invalid.within(format_args!("samples[{n}]")))?;
             if sample.at < oldest {
                 taken.expired += 1;
             } else if !unknown.contains(&host) {
@@ -131,10 +141,8 @@ impl Sample {
         )?;
         check_use(cpu_cores, ram_used_mib)?;
         for (n, vm) in vms.iter().enumerate() {
-            check_use(vm.cpu_cores, vm.ram_used_mib).map_err(|invalid| Invalid {
-                field: format!("vms[{n}].{}", invalid.field),
-                ..invalid
-            })?;
+            check_use(vm.cpu_cores, vm.ram_used_mib)
+                .map_err(|invalid| invalid.within(format_args!("vms[{n}]")))?;
         }
         vms.sort_by_key(|vm| vm.instance);
         let once_each = vms.windows(2).all(|pair| pair[0].instance != pair[1].instance);

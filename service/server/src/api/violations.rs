@@ -4,11 +4,13 @@ use axum::Json;
 use berth_engine::audit::{UnlabelledHost, Violation};
 use berth_engine::ids::{HostId, InstanceId, Name, ProjectId};
 use berth_engine::isolation::{Kind, Owner};
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::State;
 use super::error::Result;
+use super::extract::Listing;
+use super::paging::Paging;
 
 /// One project's VMs in one host, rack or zone, beside others that a rule keeps from them.
 #[derive(Serialize, ToSchema)]
@@ -43,19 +45,41 @@ pub struct Unlabelled {
 #[derive(Serialize, ToSchema)]
 pub struct Violations {
     violations: Vec<BrokenRule>,
+    next: Option<String>,
     unlabelled_hosts: Vec<Unlabelled>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WhichViolations {
+    /// On either side.
+    project: Option<ProjectId>,
+    level: Option<Name>,
+}
+
 /// Lists the rules that running VMs break.
-#[utoipa::path(get, path = "/v1/violations", responses((status = OK, body = Violations)))]
-pub async fn list(app: State) -> Result<Json<Violations>> {
+#[utoipa::path(get, path = "/v1/violations", params(WhichViolations, Paging), responses((status = OK, body = Violations)))]
+pub async fn list(
+    app: State,
+    Listing(which, paging): Listing<WhichViolations>,
+) -> Result<Json<Violations>> {
     app.store.read_latest(|_| ()).await?;
     let findings = app.findings().await;
     let unlabelled = findings.unlabelled_hosts.iter().cloned();
     let unlabelled =
         unlabelled.map(|UnlabelledHost { uuid, name, level }| Unlabelled { uuid, name, level });
+    let wanted = findings.violations.iter().filter(|broken| {
+        which.project.as_ref().is_none_or(|id| *id == broken.project || broken.others.contains(id))
+            && which.level.as_ref().is_none_or(|level| *level == broken.level)
+    });
+    // The position tells apart two rules of one owner that are broken in the same place.
+    let key =
+        |(n, broken): &(usize, &Violation)| format!("{}/{}/{n:09}", broken.owner, broken.domain);
+    let (violations, next) = paging.cut(wanted.enumerate(), key)?;
     Ok(Json(Violations {
-        violations: findings.violations.iter().map(Into::into).collect(),
+        violations: violations.into_iter().map(|(_, broken)| broken.into()).collect(),
+        next,
         unlabelled_hosts: unlabelled.collect(),
     }))
 }

@@ -1,4 +1,4 @@
-//! Projects and domains.
+//! Projects, domains and callers' tokens.
 
 use anyhow::Result;
 use berth_engine::ids::{DomainId, ProjectId};
@@ -23,7 +23,50 @@ impl KeystoneProject {
     }
 }
 
+#[derive(Deserialize)]
+pub struct Token {
+    pub expires_at: chrono::DateTime<chrono::Utc>,
+    pub user: User,
+    #[serde(default)]
+    pub roles: Vec<Named>,
+    pub project: Option<TokenProject>,
+    pub system: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+pub struct User {
+    pub name: String,
+    pub domain: Named,
+}
+
+#[derive(Deserialize)]
+pub struct Named {
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+pub struct TokenProject {
+    pub id: ProjectId,
+}
+
 impl Cloud {
+    /// `None` if it is not valid. Keystone itself refuses one whose access rules Berth would have
+    /// to enforce.
+    pub async fn validate_token(&self, token: &str) -> Result<Option<Token>> {
+        #[derive(Deserialize)]
+        struct Body {
+            token: Token,
+        }
+        let call = Call::get(Api::Keystone, &["auth", "tokens"], &[("nocatalog", "1")]);
+        let reply = self.send(&Call { subject_token: Some(token), ..call }).await?;
+        if reply.is_not_found("error") {
+            return Ok(None);
+        }
+        // Not Keystone's own words, which can quote the token.
+        anyhow::ensure!(reply.status.is_success(), "{} answered {}", reply.call, reply.status);
+        Ok(Some(reply.json::<Body>()?.token))
+    }
+
     /// Keystone may cut this list short, so absence from it proves nothing.
     pub async fn projects(&self) -> Result<Vec<(ProjectId, Project)>> {
         #[derive(Deserialize)]

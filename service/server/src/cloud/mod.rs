@@ -55,11 +55,13 @@ struct Call<'a> {
     path: &'a [&'a str],
     query: &'a [(&'a str, &'a str)],
     body: Option<&'a serde_json::Value>,
+    /// Somebody else's token, for Keystone to check.
+    subject_token: Option<&'a str>,
 }
 
 impl<'a> Call<'a> {
     fn get(api: Api, path: &'a [&'a str], query: &'a [(&'a str, &'a str)]) -> Self {
-        Self { api, method: Method::GET, path, query, body: None }
+        Self { api, method: Method::GET, path, query, body: None, subject_token: None }
     }
 }
 
@@ -137,6 +139,9 @@ async fn send_with(session: &Session, call: &Call<'_>) -> Result<Reply> {
             .header("OpenStack-API-Version", MICROVERSIONS)
             .header("Accept", "application/json")
             .query(call.query);
+        if let Some(token) = call.subject_token {
+            request = request.header("X-Subject-Token", token);
+        }
         if let Some(body) = call.body {
             request = request.json(body);
         }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use berth_engine::decide::Rejection;
+use berth_engine::decide::{Choice, GroupPolicy, Rejection};
 use berth_engine::fleet::Fleet;
 use berth_engine::hold::{Hold, Operation};
-use berth_engine::ids::{DecisionId, HostId, InstanceId, RequestId, Timestamp};
+use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId, RequestId, Timestamp};
 use berth_engine::instance::Belonging;
 use berth_engine::search::Search;
 use berth_engine::size::Size;
@@ -32,6 +32,14 @@ pub struct Shortlisted {
     /// Nova gets to it only if a claim or a build fails.
     pub spare: bool,
     pub terms: BTreeMap<std::borrow::Cow<'static, str>, Term>,
+}
+
+impl From<Choice> for Shortlisted {
+    fn from(Choice { host, score, terms, spare }: Choice) -> Self {
+        let terms =
+            terms.iter().map(|t| (t.name.into(), Term { value: t.value, weight: t.weight }));
+        Self { uuid: host, score, spare, terms: terms.collect() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -67,6 +75,9 @@ pub struct Record {
     pub hold: Option<DecisionId>,
     pub belonging: Belonging,
     pub size: Arc<Size>,
+    pub flavor: Option<Name>,
+    /// Its server group's policy, and the most members that may share a host.
+    pub group_terms: Option<(GroupPolicy, u32)>,
     pub operation: Operation,
     pub count: u32,
     pub unplaced: u32,
@@ -155,6 +166,7 @@ pub(super) async fn save(
 ) -> Result<()> {
     let (mut ids, mut requests, mut instances, mut holds) = (vec![], vec![], vec![], vec![]);
     let (mut docs, mut hosts, mut ends) = (vec![], vec![], vec![0]);
+    let (mut projects, mut refusals) = (vec![], vec![]);
     let mut seen = HashSet::default();
     for NewDecision { record, hosts: listed } in decisions.iter().rev() {
         if seen.insert(record.id) {
@@ -162,6 +174,8 @@ pub(super) async fn save(
             requests.push(record.request.as_str());
             instances.push(record.instance.0);
             holds.push(record.hold.map(|hold| hold.0));
+            projects.push(record.belonging.project.as_str());
+            refusals.push(record.unplaced > 0);
             docs.push(serde_json::to_string(record)?);
             hosts.append(&mut numbers.of(connection, listed).await?);
             ends.push(i32::try_from(hosts.len())?);
@@ -172,11 +186,13 @@ pub(super) async fn save(
     }
     // Postgres has no ragged arrays, so all the hosts travel in one and each row takes its slice.
     sqlx::query(
-        "INSERT INTO decisions (id, request, instance, hold, doc, hosts)
-         SELECT id, request, instance, hold, doc::json, ($6::integer[])[start + 1 : stop]
-         FROM unnest($1, $2, $3, $4, $5, $7, $8) AS new (id, request, instance, hold, doc, start, stop)
+        "INSERT INTO decisions (id, request, instance, project, refused, hold, doc, hosts)
+         SELECT id, request, instance, project, refused, hold, doc::json, ($6::integer[])[start + 1 : stop]
+         FROM unnest($1, $2, $3, $4, $5, $7, $8, $9, $10)
+              AS new (id, request, instance, hold, doc, start, stop, project, refused)
          ON CONFLICT (id) DO UPDATE
-         SET hold = coalesce(excluded.hold, decisions.hold), doc = excluded.doc, hosts = excluded.hosts",
+         SET hold = coalesce(excluded.hold, decisions.hold), refused = excluded.refused,
+             doc = excluded.doc, hosts = excluded.hosts",
     )
     .bind(&ids)
     .bind(requests)
@@ -186,6 +202,8 @@ pub(super) async fn save(
     .bind(hosts)
     .bind(&ends[..ids.len()])
     .bind(&ends[1..])
+    .bind(projects)
+    .bind(refusals)
     .execute(connection)
     .await?;
     Ok(())
@@ -222,6 +240,8 @@ pub struct Filter {
     pub id: Option<DecisionId>,
     pub instance: Option<InstanceId>,
     pub request: Option<RequestId>,
+    pub project: Option<ProjectId>,
+    pub refused: Option<bool>,
     pub before: Option<DecisionId>,
 }
 
@@ -236,6 +256,7 @@ pub async fn find(pool: &PgPool, filter: &Filter, limit: u32) -> sqlx::Result<Ve
          FROM decisions LEFT JOIN hold_ends USING (hold)
          WHERE ($1::uuid IS NULL OR id = $1) AND ($2::uuid IS NULL OR instance = $2)
            AND ($3::text IS NULL OR request = $3) AND ($4::uuid IS NULL OR id < $4)
+           AND ($6::text IS NULL OR project = $6) AND ($7::boolean IS NULL OR refused = $7)
          ORDER BY id DESC LIMIT $5",
     )
     // A plan that is kept would have to suit every filter, and would use no index.
@@ -245,6 +266,8 @@ pub async fn find(pool: &PgPool, filter: &Filter, limit: u32) -> sqlx::Result<Ve
     .bind(filter.request.as_ref().map(RequestId::as_str))
     .bind(filter.before.map(|id| id.0))
     .bind(i64::from(limit))
+    .bind(filter.project.as_ref().map(ProjectId::as_str))
+    .bind(filter.refused)
     .fetch_all(pool)
     .await?;
     let decision = |(Json(record), hold, hosts, hold_end): Row| {

@@ -7,9 +7,9 @@ pub mod decisions;
 pub mod leadership;
 mod log;
 pub mod notes;
+pub mod policies;
 pub mod prune;
 mod records;
-pub mod tokens;
 mod writer;
 
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use berth_engine::fleet::{Change, Fleet};
 use berth_engine::ids::{DecisionId, Version};
+use berth_engine::policy::Policy;
 use chrono::{DateTime, Utc};
 use parking_lot::RwLock;
 use sqlx::PgPool;
@@ -59,6 +60,7 @@ struct Pending {
     changes: Vec<Change>,
     decisions: Vec<NewDecision>,
     hold_ends: Vec<(DecisionId, HoldEnd)>,
+    policy_authors: Vec<(u32, Arc<str>)>,
     cloud_cursor: Option<DateTime<Utc>>,
 }
 
@@ -83,6 +85,15 @@ impl Txn<'_> {
         let start = self.pending.changes.len();
         self.pending.changes.extend(changes);
         self.fleet.apply(self.pending.changes[start..].iter().cloned());
+    }
+
+    /// Makes a new version, unless nothing differs.
+    pub fn set_policy(&mut self, policy: Policy, author: Arc<str>) {
+        if policy != **self.fleet.policy() {
+            let version = self.fleet.policy_version() + 1;
+            self.apply([Change::Policy(version, Arc::new(policy))]);
+            self.pending.policy_authors.push((version, author));
+        }
     }
 
     pub fn record_decision(&mut self, decision: NewDecision) {

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::decisions::{self, HostNumbers};
 use super::log::{self, Head};
-use super::{Pending, Stamp, Status, Txn, records};
+use super::{Pending, Stamp, Status, Txn, policies, records};
 
 /// How often an idle replica looks for the others' writes.
 const POLL: Duration = Duration::from_millis(100);
@@ -159,6 +159,7 @@ impl Writer {
         pending: &Pending,
     ) -> Result<Head> {
         records::save(connection, &pending.changes).await?;
+        policies::save_authors(connection, &pending.policy_authors).await?;
         decisions::save(connection, &pending.decisions, &mut self.host_numbers).await?;
         decisions::save_hold_ends(connection, &pending.hold_ends).await?;
         let head = log::append(connection, head, pending).await?;

@@ -110,20 +110,15 @@ async fn every_error_has_the_same_shape() {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_call_under_v1_needs_a_token_and_no_other_does() {
     let berth = Berth::start().await;
-    let api: Value =
-        berth.request("GET", "/openapi.json").send().await.unwrap().json().await.unwrap();
-    let paths = api["paths"].as_object().unwrap();
-    assert!(paths.contains_key("/v1/decisions") && paths.contains_key("/readyz"));
-    for (template, operations) in paths {
+    for (method, template) in berth.routes().await {
         let path = template.replace("{id}", &uuid(1)).replace("{uuid}", &uuid(1));
-        for method in operations.as_object().unwrap().keys().map(|method| method.to_uppercase()) {
-            let wrong = berth.request(&method, &path).header("X-Auth-Token", &berth.token[1..]);
-            for request in [berth.request(&method, &path), wrong] {
-                let expected = if path.starts_with("/v1") { 401 } else { 200 };
-                assert_eq!(request.send().await.unwrap().status(), expected, "{method} {path}");
-            }
+        let wrong = berth.request(&method, &path).header("X-Auth-Token", &berth.token[1..]);
+        for request in [berth.request(&method, &path), wrong] {
+            let expected = if path.starts_with("/v1") { 401 } else { 200 };
+            assert_eq!(request.send().await.unwrap().status(), expected, "{method} {path}");
         }
     }
+    let api = berth.description().await;
     let text = api.to_string();
     for reference in text.split("#/components/schemas/").skip(1) {
         let name = reference.split('"').next().unwrap();

@@ -102,6 +102,21 @@ impl Berth {
         self.ok("GET", path, "").await
     }
 
+    pub async fn description(&self) -> Value {
+        self.request("GET", "/openapi.json").send().await.unwrap().json().await.unwrap()
+    }
+
+    /// The method and the path's template of every call.
+    pub async fn routes(&self) -> Vec<(String, String)> {
+        let mut routes = Vec::new();
+        for (path, operations) in self.description().await["paths"].as_object().unwrap() {
+            let methods = operations.as_object().unwrap().keys();
+            routes.extend(methods.map(|method| (method.to_uppercase(), path.clone())));
+        }
+        assert!(routes.len() > 30, "{routes:?}");
+        routes
+    }
+
     pub async fn metric(&self, name: &str) -> f64 {
         let text = self.request("GET", "/metrics").send().await.unwrap().text().await.unwrap();
         let line = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));

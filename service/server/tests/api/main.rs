@@ -1,7 +1,9 @@
 //! The REST API of a Berth that follows no cloud, on a real Postgres.
 
+mod access;
 mod bad_input;
 mod decisions;
 mod harness;
+mod policy;
 mod replicas;
 mod rules;

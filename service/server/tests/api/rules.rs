@@ -68,7 +68,7 @@ async fn a_group_and_a_domain_each_count_as_one_party() {
     assert_eq!(berth.send("DELETE", "/v1/groups/my team", "").await.0, 409);
     berth.ok("PUT", "/v1/groups/my team/isolation", json!({"rules": []})).await;
     berth.ok("DELETE", "/v1/groups/my team", "").await;
-    assert_eq!(berth.get("/v1/groups").await, json!({"groups": {}}));
+    assert_eq!(berth.get("/v1/groups").await["groups"], json!({}));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,0 +1,92 @@
+//! Where a VM would go and how many more would fit, with nothing held and nothing stored.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Json;
+use berth_engine::decide::{self, Call, Request};
+use berth_engine::fleet::HostState;
+use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::State;
+use super::error::{ApiError, Result};
+use super::explanations::RejectedHosts;
+use super::extract::Body;
+use super::round::checked_size;
+use crate::clock;
+use crate::flavor::ExtraSpecs;
+use crate::store::decisions::Shortlisted;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    project: ProjectId,
+    vcpus: u32,
+    ram_mib: u32,
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, String>)]
+    extra_specs: ExtraSpecs,
+    /// Other resource classes, such as `DISK_GB`.
+    #[serde(default)]
+    resources: BTreeMap<Name, u32>,
+    /// The flavor's name, for the policy's overrides.
+    flavor: Option<Name>,
+    /// Only hosts in this zone, in this aggregate, and among these. By default every enabled host.
+    zone: Option<Name>,
+    aggregate: Option<Name>,
+    candidates: Option<Vec<HostId>>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Prospect {
+    /// Where it would go. Null is a refusal.
+    host: Option<Shortlisted>,
+    /// How many such VMs fit in all, this one included.
+    fit: u64,
+    /// How many of those fit within the forecast. Only `advise` mode admits the others.
+    fit_within_forecast: u64,
+    lawful_hosts: usize,
+    rejections: Vec<RejectedHosts>,
+}
+
+/// Says where a VM would go now, and how many like it fit. Nova's other filters are not run.
+#[utoipa::path(post, path = "/v1/what-if", request_body = Question, responses((status = OK, body = Prospect)))]
+pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Prospect>> {
+    let Question { project, flavor, zone, aggregate, candidates, .. } = question;
+    let size =
+        checked_size(question.vcpus, question.ram_mib, &question.extra_specs, &question.resources)?;
+    let id = Uuid::new_v4();
+    let mut request = Request {
+        flavor,
+        ..Request::new(InstanceId(id), project.into(), Arc::new(size), clock::now())
+    };
+    let name = id.to_string().parse().map_err(ApiError::unavailable)?;
+    let call = Call { spares: 0, ..Call::new(DecisionId(id), name) };
+    let prospect = app.store.read_latest(|fleet| {
+        let is_offered = |state: &&HostState| {
+            let host = &state.host;
+            host.is_enabled()
+                && zone.as_ref().is_none_or(|zone| host.is_in_zone(zone))
+                && aggregate.as_ref().is_none_or(|name| host.aggregates.contains(name))
+        };
+        let hosts: Vec<&HostState> = match &candidates {
+            Some(ids) => ids.iter().filter_map(|id| fleet.host(*id)).collect(),
+            None => fleet.hosts().iter().collect(),
+        };
+        request.candidates =
+            Some(hosts.into_iter().filter(is_offered).map(|state| state.host.uuid).collect());
+        let (decision, room) =
+            (decide::decide(fleet, &request, &call), decide::room(fleet, &request));
+        Prospect {
+            fit: room.all,
+            fit_within_forecast: room.within_forecast,
+            lawful_hosts: decision.shortlist.len() + decision.outranked.len(),
+            host: decision.shortlist.into_iter().next().map(Into::into),
+            rejections: decision.rejected.into_iter().map(Into::into).collect(),
+        }
+    });
+    Ok(Json(prospect.await?))
+}
