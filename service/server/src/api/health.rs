@@ -51,7 +51,9 @@ pub async fn readyz(app: State) -> (StatusCode, Json<Readiness>) {
 }
 
 /// Metrics, in the OpenMetrics text format.
-#[utoipa::path(get, path = "/metrics", responses((status = OK, body = String)))]
+#[utoipa::path(get, path = "/metrics", responses(
+    (status = OK, body = String, content_type = "application/openmetrics-text"),
+))]
 pub async fn metrics(app: State) -> Result<([(HeaderName, &'static str); 1], String)> {
     let text = crate::metrics::render(&app).await.map_err(ApiError::unavailable)?;
     Ok((
