@@ -129,6 +129,10 @@ class Lab:
         """Make a host report its usage and inventory now. The lab runs none of Nova's periodic tasks."""
         self._hypervisor(host).audit(host.name)
 
+    def audit_with_cpu_ratio(self, host, ratio):
+        """Audit as a nova-compute would that had just started with `cpu_allocation_ratio` set."""
+        self._hypervisor(host).audit_with_cpu_ratio(host.name, ratio)
+
     def clear_faults(self):
         for cell in self.cells:
             ServerProxy(self.url(cell)).clear_faults()

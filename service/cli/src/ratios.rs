@@ -34,6 +34,8 @@ enum Command {
         /// A name or a uuid
         host: String,
     },
+    /// Show how pulling from Prometheus goes, and what it could not match
+    Prometheus,
     /// Stop applying ratios, and put back those that Berth found
     ///
     /// Fails, and lists them, while any host is too full for its original ratio. The service goes
@@ -59,6 +61,10 @@ pub async fn run(args: Args) -> Result<()> {
     match args.command {
         Command::List => print(&selected(&client.get("/v1/ratios").await?, &[])),
         Command::Show { host } => show(&client, host, args.json).await,
+        Command::Prometheus => {
+            let status = client.get("/v1/prometheus").await?;
+            if args.json { output::json(&status) } else { print_prometheus(&status) }
+        }
         Command::Resume { hosts } => print(&order(&client, "resume", &hosts).await?),
         Command::Restore { hosts } => {
             let mut left = order(&client, "restore", &hosts).await?;
@@ -151,6 +157,17 @@ fn print_hosts(hosts: &[Value]) -> Result<()> {
     }
     output::table(&table(&[&["host", "resource"][..], &KEYS].concat(), rows))?;
     notes.into_iter().try_for_each(output::line)
+}
+
+fn print_prometheus(status: &Value) -> Result<()> {
+    let (matched, behind) = (&status["matched"], &status["backfilling"]);
+    output::line(format!("{matched} hosts are matched, and {behind} still being backfilled."))?;
+    let list = |key: &str| status[key].as_array().into_iter().flatten();
+    let hosts = list("unmatched_hosts").map(|host| format!("no target for host {}", host["name"]));
+    let targets = list("unmatched_targets").map(|target| format!("no host for target {target}"));
+    hosts.chain(targets).try_for_each(output::line)?;
+    ensure!(status["error"].is_null(), "the last pull failed: {}", cell(&status["error"]));
+    Ok(())
 }
 
 fn table(header: &[&str], rows: Vec<Vec<String>>) -> Table {

@@ -14,6 +14,7 @@ use crate::clock;
 use crate::cloud::Cloud;
 use crate::follow::Follower;
 use crate::metrics::Metrics;
+use crate::prometheus::Puller;
 use crate::schedulers::{Enforcement, Schedulers};
 use crate::settings::Settings;
 use crate::store::{Stamp, Store};
@@ -26,6 +27,7 @@ pub struct App {
     pub schedulers: Schedulers,
     /// `None` when no cloud is configured.
     pub follower: Option<Arc<Follower>>,
+    pub prometheus: Option<Arc<Puller>>,
     pub metrics: Metrics,
     pub leading: AtomicBool,
     pub draining: AtomicBool,
@@ -39,13 +41,19 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(settings: Settings, store: Store, cloud: Option<Cloud>) -> Self {
+    pub fn new(
+        settings: Settings,
+        store: Store,
+        cloud: Option<Cloud>,
+        puller: Option<Puller>,
+    ) -> Self {
         Self {
             tokens: Tokens::new(store.pool().clone()),
             keystone_tokens: KeystoneTokens::new(settings.access.clone()),
             schedulers: Schedulers::new(store.pool().clone()),
             replaying: Arc::default(),
             follower: cloud.map(|cloud| Arc::new(Follower::new(cloud, store.clone()))),
+            prometheus: puller.map(Arc::new),
             settings,
             store,
             metrics: Metrics::default(),

@@ -10,6 +10,7 @@ mod follow;
 mod loops;
 mod metrics;
 pub mod private_postgres;
+mod prometheus;
 mod ratios;
 mod samples;
 mod schedulers;

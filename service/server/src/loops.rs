@@ -13,7 +13,7 @@ use crate::follow::HoldWatch;
 use crate::ratios::{self, RatioLoop};
 use crate::store::leadership::Leadership;
 use crate::store::prune;
-use crate::{clock, samples};
+use crate::{clock, prometheus, samples};
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOLD_TICK: Duration = Duration::from_millis(100);
@@ -57,6 +57,12 @@ fn lead(app: &Arc<App>) -> JoinSet<()> {
         let now = clock::now();
         samples::upkeep::run(app.store.pool(), now, app.settings.ratios.oldest(now)).await
     }));
+    if let Some(puller) = app.prometheus.clone() {
+        let state = Arc::new((puller, app.clone()));
+        loops.spawn(every(state, "pull from Prometheus", prometheus::TICK, |state| async move {
+            state.0.tick(&state.1).await
+        }));
+    }
     if let Some(follower) = &app.follower {
         let cloud = &app.settings.cloud;
         let (interval, full_interval) = (cloud.sync_interval_s.0, cloud.full_sync_interval_s.0);

@@ -15,6 +15,7 @@ use crate::access::tokens::{Scope, TokenInfo};
 use crate::app::App;
 use crate::cloud::{Cloud, Login};
 use crate::private_postgres::PrivatePostgres;
+use crate::prometheus::Puller;
 use crate::settings::Settings;
 use crate::state_dir::StateDir;
 use crate::store::Store;
@@ -45,6 +46,7 @@ impl Service {
              or `allow_plain_http = true`"
         );
         let cloud = login.map(|login| Cloud::new(login, &settings.cloud)).transpose()?;
+        let puller = Puller::new(&settings.prometheus).context("cannot use `[prometheus]`")?;
         let state = StateDir::open(&settings.state_dir)?;
         let (options, postgres) = if let Some(url) = &settings.database_url {
             let is_postgres = ["postgres://", "postgresql://"].iter().any(|s| url.starts_with(s));
@@ -57,7 +59,7 @@ impl Service {
             (cluster.options(), Some(cluster))
         };
         let store = Store::open(options).await.context("cannot open the database")?;
-        let app = Arc::new(App::new(settings, store, cloud));
+        let app = Arc::new(App::new(settings, store, cloud, puller));
         let admin_token = admin_token(&app, &state).await?;
 
         // Not before now, so that a shim moves on to another replica at once.

@@ -10,6 +10,8 @@ use berth_engine::ids::Timestamp;
 use config::{Config, File, FileFormat};
 use serde::Deserialize;
 
+pub use crate::prometheus::settings::PrometheusSettings;
+
 /// A duration that a config file gives in seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "f64")]
@@ -47,6 +49,7 @@ pub struct Settings {
     pub cloud: CloudSettings,
     pub decisions: DecisionSettings,
     pub ratios: RatioSettings,
+    pub prometheus: PrometheusSettings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -144,6 +147,7 @@ impl Default for Settings {
             cloud: CloudSettings::default(),
             decisions: DecisionSettings::default(),
             ratios: RatioSettings::default(),
+            prometheus: PrometheusSettings::default(),
         }
     }
 }

@@ -109,6 +109,14 @@ class Control:
         """Run the periodic task that reports the host's usage, build failures and inventory."""
         managers[host].update_available_resource(context.get_admin_context())
 
+    def audit_with_cpu_ratio(self, host, ratio):
+        config.CONF.set_override("cpu_allocation_ratio", ratio)
+        try:
+            managers[host].reportclient.clear_provider_cache()
+            self.audit(host)
+        finally:
+            config.CONF.clear_override("cpu_allocation_ratio")
+
     def forget(self):
         """With every server deleted, drop what evacuations and failed builds leave behind on a host."""
         for host, manager in managers.items():

@@ -90,6 +90,7 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(ratios::resume))
             .routes(routes!(samples::add))
             .routes(routes!(samples::of_host))
+            .routes(routes!(samples::prometheus))
             .routes(routes!(violations::list))
             .split_for_parts();
     let description = Json(with_token_and_errors(description));

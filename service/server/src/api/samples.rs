@@ -16,15 +16,13 @@ use super::error::{ApiError, Result};
 use super::extract::{Body, Id, Query};
 use crate::access::{Caller, Role};
 use crate::clock;
-use crate::samples::{self, Batch};
+use crate::prometheus::Status;
+use crate::samples::{self, Batch, MOST_CORES, MOST_MIB};
 use crate::store::Unavailable;
 
 const MOST_SAMPLES: usize = 100_000;
 const MOST_VMS: usize = 4096;
 const MOST_UNKNOWN_LISTED: usize = 100;
-/// Far past any host, and short of what a value in the wrong unit comes to.
-const MOST_CORES: f64 = 65_536.0;
-const MOST_MIB: f64 = 134_217_728.0;
 const CLOCK_SKEW_S: i64 = 60;
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
@@ -205,4 +203,13 @@ pub async fn of_host(
         stored.values().flat_map(|stored| stored.samples()).filter_map(listed).collect()
     });
     Ok(Json(Samples { samples: samples.await.map_err(ApiError::unavailable)? }))
+}
+
+/// Tells how pulling from Prometheus goes, and which hosts and targets could not be matched.
+#[utoipa::path(get, path = "/v1/prometheus", responses((status = OK, body = Status)))]
+pub async fn prometheus(app: State) -> Result<Json<Status>> {
+    if app.prometheus.is_none() {
+        return Err(ApiError::not_found("the config file sets no `[prometheus] url`"));
+    }
+    Ok(Json(Status::read(app.store.pool()).await?))
 }

@@ -88,9 +88,12 @@ impl Case {
         let plan = plan(&state, &memory, claimed, context, experience);
         let mut books_changed = !changes.is_empty();
         for resource in Resource::BOTH {
-            let applies = plan.advice(resource).settings.mode == Mode::Apply;
-            if let Some(book) = memory.books.slot(resource).as_mut().filter(|_| applies) {
-                books_changed |= std::mem::take(&mut book.restoring);
+            let advice = plan.advice(resource);
+            if let Some(book) = memory.books.slot(resource) {
+                // A raised ratio is safe only while the forecast binds, which in `advise` it does not.
+                let raised = advice.current > advice.original && advice.overwritten.is_none();
+                let restoring = advice.settings.mode == Mode::Advise && (book.restoring || raised);
+                books_changed |= std::mem::replace(&mut book.restoring, restoring) != restoring;
             }
         }
         Self { state, memory, plan, claimed, changes, books_changed, error: None }

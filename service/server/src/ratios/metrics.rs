@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 
 use super::Progress;
 use super::standing::Standings;
-use crate::clock;
+use crate::{clock, prometheus};
 
 type ByOne = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -21,6 +21,8 @@ pub struct RatioMetrics {
     samples: ByOne,
     writes: ByOne,
     last_pass: Mutex<Option<LastPass>>,
+    /// Whether it worked, and how many hosts it could not match.
+    last_pull: Mutex<Option<(bool, usize)>>,
 }
 
 struct LastPass {
@@ -35,6 +37,10 @@ struct LastPass {
 impl RatioMetrics {
     pub fn took_samples(&self, outcome: &'static str, count: usize) {
         self.samples.get_or_create(&[("outcome", outcome)]).inc_by(count as u64);
+    }
+
+    pub fn pulled(&self, status: &prometheus::Status) {
+        *self.last_pull.lock() = Some((status.error.is_none(), status.unmatched_hosts.len()));
     }
 
     pub(super) fn wrote(&self, outcome: &'static str) {
@@ -66,6 +72,11 @@ impl RatioMetrics {
     pub fn register(&self, registry: &mut Registry, leading: bool) {
         registry.register("samples", "Samples taken in, by outcome", self.samples.clone());
         registry.register("ratio_writes", "Writes to Placement, by outcome", self.writes.clone());
+        if let Some((up, unmatched)) = self.last_pull.lock().filter(|_| leading) {
+            let [up, unmatched] = [up.into(), unmatched as i64].map(ConstGauge::<i64>::new);
+            registry.register("prometheus_up", "Whether the last pull worked", up);
+            registry.register("prometheus_unmatched_hosts", "Hosts with no target", unmatched);
+        }
         let last_pass = self.last_pass.lock();
         let Some(pass) = last_pass.as_ref().filter(|_| leading) else { return };
         let hosts = Family::<[(&str, String); 2], Gauge>::default();

@@ -16,6 +16,9 @@ use uuid::Uuid;
 pub use self::merge::Stored;
 use self::merge::period;
 
+/// Far past any host, and short of what a value in the wrong unit comes to.
+pub const MOST_CORES: f64 = 65_536.0;
+pub const MOST_MIB: f64 = 134_217_728.0;
 const HOUR: i64 = 3600;
 const ARRIVALS_AT_ONCE: i64 = 20_000;
 

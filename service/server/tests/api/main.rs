@@ -5,5 +5,7 @@ mod bad_input;
 mod decisions;
 mod harness;
 mod policy;
+mod ratios;
 mod replicas;
 mod rules;
+mod samples;
