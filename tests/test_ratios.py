@@ -60,6 +60,8 @@ def report(cloud, berth, host, servers, shares, ending_ago=3 * HOUR):
         totals = {key: sum(vm[key] for vm in vms) for key in ("cpu_cores", "ram_used_mib")}
         samples.append({"host": host.uuid, "at": end - 300 * age, "vms": vms, **totals})
     berth.post("/v1/samples", {"samples": samples})
+    # A server that Berth first saw this very second is not in the forecast yet.
+    wait_for("the next second", lambda: int(time.time()) > end + ending_ago, every_s=0.05)
     wait_for_passes(berth)
 
 

@@ -38,7 +38,7 @@ async fn quiet_host() -> Berth {
     let berth = Berth::start().await;
     set_full_host(&berth, 1.0, 8).await;
     next_second().await;
-    post(&berth, &usage(now() - 2 * DAY - 60, now() - 60, 0.1)).await;
+    post(&berth, &usage(now() - 5 * DAY - 60, now() - 60, 0.1)).await;
     planned(&berth).await;
     berth
 }
