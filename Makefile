@@ -3,13 +3,15 @@
 BIN := .cache/venv/bin
 VENV := .cache/venv/.complete
 PYTEST := $(BIN)/pytest
+DIST := dist
 
 BUILD_PACKAGES := ca-certificates gcc libc6-dev postgresql
-TEST_PACKAGES := $(BUILD_PACKAGES) openssl openssl python3-venv shellcheck util-linux \
+TEST_PACKAGES := $(BUILD_PACKAGES) openssl python3-venv shellcheck util-linux \
+	curl dpkg-dev fakeroot git systemd \
 	prometheus prometheus-node-exporter mariadb-server-core mariadb-client-core rabbitmq-server
 
 .PHONY: test test-quick test-full demo prepare packages build lint test-rust test-shim test-cloud \
-	cloud-up cloud-down lock
+	cloud-up cloud-down lock deb wheel
 
 # The suites run one after another even under -j: each would starve the others' servers of CPU.
 test: test-quick
@@ -25,6 +27,17 @@ demo:
 	@scripts/packages.sh $(BUILD_PACKAGES)
 	cargo build --locked --workspace
 	target/debug/berth demo
+
+# With BERTH_BIN set, it wraps that binary and builds none.
+deb:
+	@scripts/packages.sh ca-certificates gcc libc6-dev dpkg-dev
+	$(if $(BERTH_BIN),,cargo build --locked --release --bin berth --target-dir target)
+	packaging/deb/build.sh "$(or $(BERTH_BIN),target/release/berth)" "$(DIST)"
+
+wheel:
+	@scripts/packages.sh python3-venv
+	scripts/uv.sh build --quiet --wheel --out-dir "$(DIST)" shim
+	@ls "$(DIST)"/*.whl
 
 # Python's packages download while Rust compiles.
 prepare: packages
@@ -49,7 +62,8 @@ lint: $(VENV)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	shellcheck .ci/run $(wildcard scripts/*.sh devstack/*.sh service/sim/src/workload/*.sh)
+	shellcheck .ci/run $(wildcard scripts/*.sh devstack/*.sh service/sim/src/workload/*.sh) \
+		devstack/settings tests/harness/programs/devstack.sh $(addprefix packaging/deb/,build.sh postinst prerm postrm)
 
 test-rust:
 	cargo test --locked --workspace
@@ -68,5 +82,5 @@ cloud-down: $(VENV)
 	cd tests && ../$(BIN)/python -m harness down
 
 lock: $(VENV)
-	.cache/uv/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+	scripts/uv.sh pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		tests/requirements.in --output-file tests/requirements.lock

@@ -12,6 +12,7 @@ from harness.berth import Berth
 from harness.cloud import Cloud
 from harness.deployment import Deployment
 from harness.lab import Lab
+from harness.scratch import Scratch
 
 
 def pytest_addoption(parser):
@@ -33,8 +34,16 @@ def pytest_collection_modifyitems(config, items):
         if "lab" in item.fixturenames or item.get_closest_marker("berth_config"):
             item.add_marker("lab")
     if config.getoption("--devstack"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("lab")])
-        items[:] = [item for item in items if not item.get_closest_marker("lab")]
+        kept = [item for item in items if "cloud" in item.fixturenames and not item.get_closest_marker("lab")]
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = kept
+
+
+@pytest.fixture
+def scratch():
+    """A folder outside the checkout, with processes and ports of its own."""
+    with Scratch.open() as scratch:
+        yield scratch
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,8 @@
 Fields are chosen one by one, because a serialised RequestSpec can hold database and message bus URLs.
 """
 
+from __future__ import annotations
+
 import functools
 from importlib import metadata
 from typing import Any

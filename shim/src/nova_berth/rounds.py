@@ -4,6 +4,8 @@ Nova filters once for each instance of a multi-create, and once more to pick alt
 only the hosts that survived the round before, and never says which host it chose.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 from nova import objects

@@ -1,5 +1,7 @@
 """The filter that asks Berth for a shortlist, and the weigher that replays its order."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
