@@ -166,15 +166,28 @@ class Lab:
 
         wait_for("the scheduler to reload", reloaded)
 
-    def restart_scheduler(self, *, eventlet=False):
+    @contextlib.contextmanager
+    def scheduler_with(self, shim, nova_conf=None):
+        """Run a scheduler on the shim that is installed in a folder, and perhaps on another nova.conf."""
+        self.restart_scheduler(shim=shim, nova_conf=nova_conf)
+        try:
+            assert list(shim.glob("nova_berth/__pycache__/scheduler.*")), "Nova imported another shim"
+            yield
+        finally:
+            self.restart_scheduler()
+
+    def restart_scheduler(self, **options):
         self.processes.kill("scheduler")
         started = self._schedulers_started()
-        self._start_scheduler(eventlet)
+        self._start_scheduler(**options)
         self.processes.wait_until("scheduler", lambda: self._schedulers_started() > started)
 
-    def _start_scheduler(self, eventlet=False):
+    def _start_scheduler(self, *, eventlet=False, shim=None, nova_conf=None):
         env = {"OS_NOVA_DISABLE_EVENTLET_PATCHING": not eventlet}
-        self.processes.start("scheduler", BIN / "nova-scheduler", *self._nova_configs("shim"), env=env)
+        if shim:
+            env |= {"PYTHONPATH": shim, "PYTHONDONTWRITEBYTECODE": ""}
+        configs = ("--config-file", nova_conf) if nova_conf else self._nova_configs("shim")
+        self.processes.start("scheduler", BIN / "nova-scheduler", *configs, env=env)
 
     def _write_shim_settings(self, options):
         path = self.etc / "shim.conf"
