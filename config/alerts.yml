@@ -24,3 +24,44 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "No replica can decide, so boots and moves fail."}
+      - alert: BerthRulesNotEnforced
+        expr: min(berth_enforcing) == 0 and max(berth_rules) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "There are isolation rules, and not every scheduler obeys Berth. See /v1/status."}
+  - name: berth-ratios
+    rules:
+      - alert: BerthRatioOverwritten
+        expr: max(berth_ratios_overwritten) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Something else has set a ratio that Berth wrote. See /v1/ratios."}
+      - alert: BerthRatioWritesFail
+        expr: sum(rate(berth_ratio_writes_total{outcome="failed"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Berth cannot write ratios to Placement. See /v1/ratios."}
+      - alert: BerthRatioNotRestored
+        expr: max(berth_ratios_too_full) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "Some hosts are too full for their original ratio. See /v1/ratios."}
+      # Only the leader has this metric, and only after its first pass.
+      - alert: BerthRatioLoopBehind
+        expr: min(berth_ratio_pass_age_seconds) > 600 or (absent(berth_ratio_pass_age_seconds) and max(berth_database_up) == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Berth is not planning ratios."}
+      - alert: BerthSamplesStale
+        expr: max(berth_ratio_hosts{status="stale"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Samples of some hosts have stopped. See /v1/ratios."}
+      - alert: BerthHostsOverloaded
+        expr: max by (resource) (berth_ratio_hosts{status="retreating"}) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Some hosts have shown signs of {{ $labels.resource }} overload. See /v1/ratios."}
+      - alert: BerthPullFails
+        expr: max(berth_prometheus_up) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Berth cannot read hosts' usage from Prometheus. See /v1/prometheus."}
