@@ -41,9 +41,11 @@ def shown(berth, host):
 
 
 def wait_for_passes(berth):
-    """Wait for a whole pass that starts after this call."""
+    """Wait for two whole passes, each brought on by a change of policy that has no bearing on ratios."""
     for _ in range(2):
-        berth.put("/v1/policy", berth.get("/v1/policy"))
+        policy = berth.get("/v1/policy")
+        policy["spares"]["plenty_of_room"] += 1
+        berth.put("/v1/policy", policy)
         wait_for("a pass", lambda: not berth.get("/v1/ratios")["pending"])
 
 

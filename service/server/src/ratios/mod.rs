@@ -129,7 +129,6 @@ impl RatioLoop {
                 policy_version: shape.0,
                 guarded: learnt.guarded,
             };
-            notes::save(pool, EXPERIENCE, &learnt.experience).await?;
             notes::save(pool, PROGRESS, &progress).await?;
             let standings = learnt.hosts.values().filter_map(|host| host.standings.as_ref());
             app.metrics.ratios.passed(progress, started.elapsed(), standings);

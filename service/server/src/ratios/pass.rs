@@ -10,12 +10,13 @@ use berth_engine::oversell::{Experience, Resource};
 use foldhash::HashMap;
 use tokio::task::spawn_blocking;
 
-use super::Learnt;
 use super::act::Actor;
 use super::case::{Case, Context, Memory};
 use super::tables::{self, Action, BOOKS, Docs, HISTORIES, Order, PLANS, Rows, STANDINGS};
 use super::watch::Watch;
+use super::{EXPERIENCE, Learnt};
 use crate::app::App;
+use crate::store::notes;
 use crate::{clock, samples};
 
 const HOSTS_AT_ONCE: usize = 64;
@@ -36,13 +37,14 @@ impl Pass<'_> {
     pub async fn run(mut self, hosts: &[HostId]) -> Result<()> {
         for hosts in hosts.chunks(HOSTS_AT_ONCE) {
             let (context, mut cases, checkpoints) = self.plan(hosts).await?;
+            self.checkpoint(checkpoints).await?;
             // The outlook binds at once, however long Placement takes.
             let repriced = self.publish_outlooks(&cases).await?;
             let experience = &self.learnt.experience;
             let actor = Actor { app: self.app, context: &context, experience, lost: &self.lost };
             actor.act(&mut cases).await?;
             cases.iter_mut().for_each(|case| case.take_note(&context));
-            self.store(&mut cases, &repriced, checkpoints).await?;
+            self.store(&mut cases, &repriced).await?;
             self.learnt.hosts.extend(cases.into_iter().map(|case| (case.id(), case.memory)));
         }
         Ok(())
@@ -123,6 +125,17 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// The next leader skips the samples in a checkpoint, so what they taught the fleet goes with it.
+    async fn checkpoint(&self, histories: Rows) -> Result<()> {
+        if histories.0.is_empty() {
+            return Ok(());
+        }
+        let mut transaction = self.app.store.pool().begin().await?;
+        tables::save(&mut *transaction, HISTORIES, histories).await?;
+        notes::save(&mut *transaction, EXPERIENCE, &self.learnt.experience).await?;
+        Ok(transaction.commit().await?)
+    }
+
     /// Returns the hosts whose outlook has changed.
     async fn publish_outlooks(&self, cases: &[Case]) -> Result<Vec<HostId>> {
         let differs = |case: &&Case| !case.plan.outlook().is_close_to(&case.state.capacity.outlook);
@@ -139,7 +152,7 @@ impl Pass<'_> {
         Ok(hosts)
     }
 
-    async fn store(&self, cases: &mut [Case], repriced: &[HostId], histories: Rows) -> Result<()> {
+    async fn store(&self, cases: &mut [Case], repriced: &[HostId]) -> Result<()> {
         for case in cases.iter_mut() {
             let standings = case.standings();
             let known = &mut case.memory;
@@ -157,7 +170,6 @@ impl Pass<'_> {
             (BOOKS, tables::rows(books.map(|case| (case.id(), &case.memory.books)))?),
             (STANDINGS, tables::rows(fresh().map(|case| (case.id(), &case.memory.standings)))?),
             (PLANS, tables::rows(fresh().map(|case| (case.id(), &case.plan)))?),
-            (HISTORIES, histories),
         ];
         if docs.iter().all(|(_, (hosts, _))| hosts.is_empty()) {
             return Ok(());

@@ -2,13 +2,17 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::PgPool;
+use sqlx::{PgExecutor, PgPool};
 
-pub async fn save(pool: &PgPool, name: &str, doc: &impl Serialize) -> anyhow::Result<()> {
+pub async fn save(
+    database: impl PgExecutor<'_>,
+    name: &str,
+    doc: &impl Serialize,
+) -> anyhow::Result<()> {
     sqlx::query("INSERT INTO notes VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET doc = $2")
         .bind(name)
         .bind(serde_json::to_string(doc)?)
-        .execute(pool)
+        .execute(database)
         .await?;
     Ok(())
 }

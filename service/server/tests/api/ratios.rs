@@ -28,6 +28,15 @@ async fn planned(berth: &Berth) -> Value {
     berth.get(&format!("/v1/hosts/{}", uuid(1))).await
 }
 
+/// Brings on a whole pass, with a change of policy that has no bearing on ratios.
+async fn planned_again(berth: &Berth) -> Value {
+    let mut policy = berth.get("/v1/policy").await;
+    let room = &mut policy["spares"]["plenty_of_room"];
+    *room = json!(room.as_u64().unwrap() + 1);
+    berth.ok("PUT", "/v1/policy", policy).await;
+    planned(berth).await
+}
+
 /// A VM that came this very second is not in the forecast yet.
 async fn next_second() {
     let start = now();
@@ -122,13 +131,20 @@ async fn a_new_leader_carries_on_even_if_it_cannot_read_the_checkpoints() {
     for damage in ["SELECT", "UPDATE ratio_histories SET doc = '[]'"] {
         berth.database().await.execute(damage).await.unwrap();
         berth = berth.restart().await;
-        berth.ok("PUT", "/v1/policy", json!({"ratios": {"mode": "apply"}})).await;
-        let after = planned(&berth).await["ratios"].take();
+        let after = planned_again(&berth).await["ratios"].take();
         for key in ["status", "original", "applied", "current", "overwritten"] {
             assert_eq!(after["cpu"][key], before["cpu"][key], "{key}");
         }
         assert_eq!(after["changes"], before["changes"]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_a_backfill_taught_the_fleet_survives_a_restart_straight_after_it() {
+    let berth = quiet_host().await;
+    let before = planned(&berth).await["ratios"]["plan"]["cpu"]["forecast"].take();
+    let after = planned_again(&berth.restart().await).await;
+    assert_eq!(after["ratios"]["plan"]["cpu"]["forecast"], before);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -138,8 +154,7 @@ async fn an_inventory_keeps_an_applied_ratio_unless_it_names_another() {
     assert_eq!(planned(&berth).await["cpu_ratio"], 1.5);
 
     set_full_host(&berth, 1.25, 8).await;
-    berth.ok("PUT", "/v1/policy", json!({"ratios": {"mode": "apply"}})).await;
-    let host = planned(&berth).await;
+    let host = planned_again(&berth).await;
     assert_eq!([&host["cpu_ratio"], &host["ratios"]["cpu"]["overwritten"]["found"]], [1.25, 1.25]);
     assert_eq!(causes(&host)[0], "overwritten");
 
@@ -184,8 +199,7 @@ async fn the_shim_counts_as_guarding_only_on_evidence_with_none_against() {
             if let Some(shim) = shim {
                 berth.decide(&with(boot("p", 2), json!({"shim": shim}))).await;
             }
-            berth.ok("PUT", "/v1/policy", json!({})).await;
-            planned(&berth).await;
+            planned_again(&berth).await;
             guarded.push(berth.get("/v1/ratios").await["guarded"].take());
         }
         assert_eq!(guarded, [false, true, false, false]);
