@@ -14,6 +14,10 @@ use crate::ids::{DomainId, HostId, InstanceId, Name, ProjectId};
 use crate::isolation::{Kind, Owner, Rule};
 use crate::policy::Policy;
 
+/// How many other projects, and how many of their VMs, one violation names. Otherwise a rule that
+/// every project of a zone breaks would list the whole zone once for each of them.
+pub const MOST_OTHERS: usize = 100;
+
 /// One project's VMs in one domain, beside others that a rule keeps from them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Violation {
@@ -26,6 +30,8 @@ pub struct Violation {
     pub others: Vec<ProjectId>,
     /// The VMs of `project` and of `others` there.
     pub instances: Vec<InstanceId>,
+    /// There are more than [`MOST_OTHERS`] other projects or VMs of theirs.
+    pub cut_short: bool,
 }
 
 /// A host that names no domain at a level where some rule needs one.
@@ -163,16 +169,20 @@ impl Audit {
                 Kind::Enemies => listed,
             }
         };
-        let others: Vec<ProjectId> = (residents.keys().copied())
+        let mut others: Vec<ProjectId> = (residents.keys().copied())
             .filter(|other| *other != project && !self.policy.exempt_projects.contains(other))
             .filter(|other| is_unwelcome(other))
+            .take(MOST_OTHERS + 1)
             .cloned()
             .collect();
         if others.is_empty() {
             return None;
         }
-        let involved = others.iter().chain([project]).flat_map(|id| &residents[id]);
+        let mut theirs = others.iter().flat_map(|id| &residents[id]);
+        let involved = theirs.by_ref().take(MOST_OTHERS).chain(&residents[project]);
         let instances = involved.copied().collect::<BTreeSet<_>>().into_iter().collect();
+        let cut_short = theirs.next().is_some();
+        others.truncate(MOST_OTHERS);
         Some(Violation {
             owner: owner.clone(),
             kind: rule.kind,
@@ -181,6 +191,7 @@ impl Audit {
             project: project.clone(),
             others,
             instances,
+            cut_short,
         })
     }
 }

@@ -24,13 +24,15 @@ pub struct BrokenRule {
     others: Vec<ProjectId>,
     /// The VMs of `project` and of `others` there.
     instances: Vec<InstanceId>,
+    /// Only the first 100 other projects, and the first 100 of their VMs, are listed.
+    cut_short: bool,
 }
 
 impl From<&Violation> for BrokenRule {
     fn from(violation: &Violation) -> Self {
-        let Violation { owner, kind, level, domain, project, others, instances } =
+        let Violation { owner, kind, level, domain, project, others, instances, cut_short } =
             violation.clone();
-        Self { owner, kind, level, domain, project, others, instances }
+        Self { owner, kind, level, domain, project, others, instances, cut_short }
     }
 }
 
@@ -53,7 +55,7 @@ pub struct Violations {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct WhichViolations {
-    /// On either side.
+    /// On either side, as far as `others` lists it.
     project: Option<ProjectId>,
     level: Option<Name>,
 }

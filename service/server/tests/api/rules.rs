@@ -93,3 +93,19 @@ async fn the_hierarchy_can_change_but_not_under_a_rule() {
     let policy = berth.get("/v1/policy").await;
     assert_eq!(berth.ok("PUT", "/v1/policy", &policy).await, policy);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_violation_in_a_crowded_zone_names_its_own_vms_and_a_hundred_others() {
+    let berth = Berth::start().await;
+    let mut vms = vec![resident("bank", 1), resident("bank", 1)];
+    vms.extend((0..100).map(|n| resident(&format!("p{n}"), 2)));
+    for cut_short in [false, true] {
+        berth.set_fleet(2, &vms).await;
+        let found = berth.set_rule("bank", "alone", "zone", &[]).await["violations"][0].take();
+        let listed = |field: &str| found[field].as_array().unwrap();
+        assert_eq!((listed("others").len(), listed("instances").len()), (100, 102));
+        assert!(vms[..2].iter().all(|vm| listed("instances").contains(&vm["uuid"])));
+        assert_eq!(found["cut_short"], cut_short);
+        vms.extend((0..50).map(|n| resident(&format!("q{n}"), 2)));
+    }
+}
