@@ -89,6 +89,9 @@ fn the_private_cluster_comes_back_from_any_kill_with_what_was_acknowledged() {
     // Closed to the user that runs Postgres for root, and too long for a socket's path.
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)).unwrap();
     let state = folder.path().join("a long name ".repeat(12)).join("état");
+    // As an operator's `mkdir` leaves it. Whoever can reach the socket needs no password.
+    fs::create_dir_all(state.join("postgres")).unwrap();
+    fs::set_permissions(state.join("postgres"), fs::Permissions::from_mode(0o755)).unwrap();
     let start = || Served::start(serve(BERTH, &state), &state);
     let rules = json!({"rules": [{"kind": "alone", "level": "rack", "projects": []}]});
 
@@ -96,6 +99,7 @@ fn the_private_cluster_comes_back_from_any_kill_with_what_was_acknowledged() {
     berth.call("PUT", RULES, &rules);
     let token = fs::read_to_string(state.join("admin.token")).unwrap();
     assert_eq!(fs::metadata(state.join("admin.token")).unwrap().mode() & 0o777, 0o600);
+    assert_eq!(fs::metadata(state.join("postgres")).unwrap().mode() & 0o777, 0o700);
     drop(berth);
 
     let berth = start();
@@ -165,6 +169,7 @@ fn a_faulty_configuration_stops_it_with_the_cause() {
         ("[cloud", "berth.toml"),
         ("[tls]\ncert_file = 'gone.crt'\nkey_file = 'gone.key'", "gone.crt"),
         ("database_url = 'mysql:s3cret'", "postgres://"),
+        ("\ndatabase_url = postgres://berth:s3cret@127.0.0.1:1/berth", "line 2"),
         ("[cloud]\nname = 'prod'", "prod.eu"),
         ("\u{feff}[cloud]\r\nname = 'prod.eu'\r\n", "project_name"),
     ];

@@ -6,9 +6,9 @@
 //! The same descriptor carries a lock that every Postgres process inherits: whoever gets the lock
 //! knows that the last cluster is gone, however it died.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -85,6 +85,8 @@ impl Cluster {
         let context = || format!("cannot use {}", folder.display());
         DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(context)?;
         let handle = File::open(folder).with_context(context)?;
+        // The socket asks for no password, so even a folder that was there already must be closed.
+        handle.set_permissions(Permissions::from_mode(0o700)).with_context(context)?;
         let deadline = Instant::now() + LOCK_WAIT;
         while handle.try_lock().is_err() {
             ensure!(

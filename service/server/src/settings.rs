@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use berth_engine::ids::Timestamp;
 use config::{Config, File, FileFormat};
 use serde::Deserialize;
@@ -175,7 +175,7 @@ impl Settings {
         let read = || {
             let text = std::fs::read_to_string(path)?;
             let config = Config::builder().add_source(File::from_str(&text, FileFormat::Toml));
-            let settings: Self = config.build()?.try_deserialize()?;
+            let settings: Self = config.build().map_err(without_source)?.try_deserialize()?;
             ensure!(settings.cloud.page_size > 0, "`cloud.page_size` must be at least 1");
             ensure!(
                 settings.decisions.retention_days > 0,
@@ -185,4 +185,11 @@ impl Settings {
         };
         read().with_context(|| format!("cannot use the config file {}", path.display()))
     }
+}
+
+/// The parser quotes the faulty line in a frame of `|`, and that line may hold a password.
+fn without_source(error: config::ConfigError) -> anyhow::Error {
+    let message = error.to_string();
+    let lines: Vec<&str> = message.trim().lines().filter(|line| !line.contains(" |")).collect();
+    anyhow!(lines.join(": "))
 }

@@ -1,7 +1,7 @@
 //! Credentials, from the places where the `openstack` client looks for them.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -11,6 +11,7 @@ use openstack::auth::Password;
 use openstack::session::Session;
 use osauth::identity::ApplicationCredential;
 use serde::Deserialize;
+use serde_json::Value;
 
 /// No `Debug`: it holds secrets.
 #[derive(Clone, Default, Deserialize)]
@@ -52,7 +53,10 @@ impl Login {
     pub fn find(name: Option<&str>) -> Result<Option<Self>> {
         let from_env = std::env::var("OS_CLOUD").ok().filter(|name| !name.is_empty());
         if let Some(name) = name.or(from_env.as_deref()) {
-            return Self::from_files(name).map(Some);
+            let path = locate("OS_CLIENT_CONFIG_FILE", "clouds")
+                .context("found no clouds.yaml in ., ~/.config/openstack or /etc/openstack")?;
+            let secure = locate("OS_CLIENT_SECURE_FILE", "secure");
+            return Self::from_files(name, &path, secure.as_deref()).map(Some);
         }
         let variables = Environment::with_prefix("OS").ignore_empty(true);
         let variables = Config::builder().add_source(variables).build()?;
@@ -60,19 +64,18 @@ impl Login {
         Ok(auth.auth_url.is_some().then_some(Self { auth, ..variables.try_deserialize()? }))
     }
 
-    fn from_files(name: &str) -> Result<Self> {
+    fn from_files(name: &str, path: &Path, secure: Option<&Path>) -> Result<Self> {
         #[derive(Deserialize)]
         struct Clouds {
             clouds: HashMap<String, config::Value>,
         }
-        let path = locate("OS_CLIENT_CONFIG_FILE", "clouds")
-            .context("found no clouds.yaml in ., ~/.config/openstack or /etc/openstack")?;
         let read = || {
             let mut files = Config::builder();
-            for path in
-                [Some(path.clone()), locate("OS_CLIENT_SECURE_FILE", "secure")].iter().flatten()
-            {
-                files = files.add_source(File::from(path.as_path()).format(FileFormat::Yaml));
+            for path in [Some(path), secure].into_iter().flatten() {
+                let file = File::from(path).format(FileFormat::Yaml);
+                let mut document = Config::builder().add_source(file).build()?.try_deserialize()?;
+                simplify(&mut document);
+                files = files.add_source(File::from_str(&document.to_string(), FileFormat::Yaml));
             }
             let Clouds { mut clouds } = files.build()?.try_deserialize()?;
             let mut names: Vec<String> = clouds.keys().cloned().collect();
@@ -181,10 +184,59 @@ pub(super) enum Credentials {
     Application(ApplicationCredential),
 }
 
+/// Applies YAML's merge key, as Python's parser does and this one does not, and drops the values
+/// that a template left empty.
+fn simplify(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(simplify),
+        Value::Object(map) => {
+            map.values_mut().for_each(simplify);
+            let bases = match map.remove("<<") {
+                Some(Value::Array(bases)) => bases,
+                base => Vec::from_iter(base),
+            };
+            for (key, inherited) in bases.iter().filter_map(Value::as_object).flatten() {
+                map.entry(key).or_insert_with(|| inherited.clone());
+            }
+            map.retain(|_, value| value != "");
+        }
+        _ => {}
+    }
+}
+
 fn locate(variable: &str, stem: &str) -> Option<PathBuf> {
     let home = std::env::home_dir().map(|home| home.join(".config/openstack"));
     let folders = [Some(".".into()), home, Some("/etc/openstack".into())].into_iter().flatten();
     let mut usual =
         folders.flat_map(|dir| ["yaml", "yml"].map(|ext| dir.join(format!("{stem}.{ext}"))));
     std::env::var_os(variable).map(PathBuf::from).or_else(|| usual.find(|path| path.is_file()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_inherits_through_merge_keys_and_from_secure_yaml() {
+        let clouds = "
+clouds:
+  base: &base
+    auth: {auth_url: 'http://127.0.0.1:1', username: berth}
+    region_name: north
+    interface: public
+    cacert: ''
+  inner: &inner {<<: *base, interface: internal}
+  Prod.eu: {<<: [{region_name: south}, *inner]}
+";
+        let secure = r#"clouds: {Prod.eu: {auth: {password: 'é"\ #🙂'}}}"#;
+        let [clouds, secure] = [clouds, secure].map(|text| {
+            let file = tempfile::NamedTempFile::with_suffix(".yaml").unwrap();
+            std::fs::write(&file, text).map(|()| file).unwrap()
+        });
+        let Login { auth, region_name, interface, cacert, .. } =
+            Login::from_files("Prod.eu", clouds.path(), Some(secure.path())).unwrap();
+        let found = [auth.username, auth.password, region_name, interface].map(Option::unwrap);
+        assert_eq!(found, ["berth", r#"é"\ #🙂"#, "south", "internal"]);
+        assert_eq!(cacert, None);
+    }
 }
