@@ -67,7 +67,11 @@ impl App {
 
     /// Whether Berth knows enough of the cloud to decide.
     pub fn is_synced(&self) -> bool {
-        self.follower.as_ref().is_none_or(|follower| follower.is_synced())
+        match &self.follower {
+            Some(follower) => follower.is_synced(),
+            // Another replica may have begun to follow a cloud since this one started.
+            None => self.store.cloud_cursor().is_none(),
+        }
     }
 
     pub fn is_overdue(&self, hold: &Hold) -> bool {

@@ -26,7 +26,7 @@ pub fn start(app: &Arc<App>) -> JoinSet<()> {
         Ok(app.tokens.reload().await?)
     }));
     if let Some(follower) = app.follower.clone() {
-        loops.spawn(follower.first_look());
+        loops.spawn(follower.first_look(app.settings.cloud.sync_interval_s.0));
     }
     loops
 }

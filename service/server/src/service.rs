@@ -59,6 +59,12 @@ impl Service {
             (cluster.options(), Some(cluster))
         };
         let store = Store::open(options).await.context("cannot open the database")?;
+        // It would end no hold if it led, and would miss the rules of a new project's domain.
+        ensure!(
+            cloud.is_some() || store.cloud_cursor().is_none(),
+            "this database follows a cloud, and no credentials were found: set `[cloud] name` or \
+             OS_CLOUD, or use another database or state folder"
+        );
         let app = Arc::new(App::new(settings, store, cloud, puller));
         let admin_token = admin_token(&app, &state).await?;
 

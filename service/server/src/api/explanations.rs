@@ -90,6 +90,8 @@ pub enum HoldState {
 pub struct HoldStatus {
     state: HoldState,
     ended_at: Option<DateTime<Utc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    released_by: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -143,7 +145,7 @@ fn explain(app: &App, decision: StoredDecision, host: Option<HostId>) -> Explana
     let StoredDecision { record, rejections, hold_end, .. } = decision;
     let state = match (&hold_end, record.hold) {
         _ if record.shim.mode == ShimMode::Shadow => HoldState::None,
-        (Some(end), _) if end.released => HoldState::Released,
+        (Some(end), _) if end.released_by.is_some() => HoldState::Released,
         (Some(_), _) => HoldState::Ended,
         (None, Some(_)) => HoldState::Open,
         (None, None) => HoldState::None,
@@ -151,7 +153,14 @@ fn explain(app: &App, decision: StoredDecision, host: Option<HostId>) -> Explana
     Explanation {
         rejected: record.rejected(),
         rejections: rejections.into_iter().map(Into::into).collect(),
-        hold: HoldStatus { state, ended_at: hold_end.as_ref().map(|end| clock::date(end.at)) },
+        hold: HoldStatus {
+            state,
+            ended_at: hold_end.as_ref().map(|end| clock::date(end.at)),
+            released_by: hold_end
+                .as_ref()
+                .and_then(|end| end.released_by.as_deref())
+                .map(Into::into),
+        },
         landed_on: hold_end.and_then(|end| end.landings.get(&record.instance).copied()),
         current_host: app
             .store

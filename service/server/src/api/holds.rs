@@ -1,7 +1,7 @@
 //! Open holds, and the operator's way to release one that Nova has abandoned.
 
-use axum::Json;
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use berth_engine::fleet::Change;
 use berth_engine::hold::{Hold, Operation};
 use berth_engine::ids::{DecisionId, HostId, InstanceId, ProjectId, RequestId};
@@ -12,6 +12,7 @@ use super::error::{ApiError, Result};
 use super::extract::{Id, Listing};
 use super::paging::Paging;
 use super::{State, explanations};
+use crate::access::Caller;
 use crate::clock;
 use crate::store::decisions::HoldEnd;
 
@@ -82,21 +83,26 @@ pub async fn list(
     params(("id" = DecisionId, Path)),
     responses((status = NO_CONTENT, description = "The hold is released, or had already ended")),
 )]
-pub async fn release(app: State, Id(id): Id<DecisionId>) -> Result<StatusCode> {
+pub async fn release(
+    app: State,
+    caller: Extension<Caller>,
+    Id(id): Id<DecisionId>,
+) -> Result<StatusCode> {
     let hold = if app.store.read(|fleet| fleet.hold(id).is_some()) {
         Some(id)
     } else {
         explanations::stored(&app, id).await?.record.hold
     };
     let id = hold.ok_or_else(|| ApiError::not_found(format_args!("decision {id} took no hold")))?;
+    let by = caller.name.clone();
     let release = app.store.write(move |txn| {
         let hold = txn.fleet().hold(id)?.clone();
-        txn.record_hold_end(id, HoldEnd::new(txn.fleet(), &hold, true));
+        txn.record_hold_end(id, HoldEnd::new(txn.fleet(), &hold, Some(by)));
         txn.apply([Change::Hold(id, None)]);
         Some(hold)
     });
     if let Some(hold) = release.await? {
-        tracing::info!(request = %hold.request, "an operator released the hold {id}");
+        tracing::info!(request = %hold.request, "{} released the hold {id}", caller.name);
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -102,7 +102,7 @@ pub struct Stored {
 /// Replaces every host and instance, and ends the holds whose instances are all listed.
 #[utoipa::path(put, path = "/v1/inventory", request_body = Inventory, responses((status = OK, body = Stored)))]
 pub async fn replace(app: State, Body(inventory): Body<Inventory>) -> Result<Json<Stored>> {
-    if app.follower.is_some() {
+    if app.follower.is_some() || app.store.cloud_cursor().is_some() {
         return Err(ApiError::conflict(
             "Berth follows a cloud, and takes its inventory from there",
         ));
@@ -160,7 +160,7 @@ impl Inventory {
 
         let fleet = txn.fleet();
         let ended = fleet.holds().filter(|hold| has_landed(fleet, hold));
-        let ended: Vec<_> = ended.map(|hold| (hold.id, HoldEnd::new(fleet, hold, false))).collect();
+        let ended: Vec<_> = ended.map(|hold| (hold.id, HoldEnd::new(fleet, hold, None))).collect();
         let stored =
             Stored { hosts: hosts.len(), instances: instances.len(), holds_ended: ended.len() };
         txn.apply(ended.iter().map(|(id, _)| Change::Hold(*id, None)));

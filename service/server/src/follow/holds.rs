@@ -85,7 +85,7 @@ impl HoldWatch {
             let changes = evidence::end_hold(txn.fleet(), id, &sightings, started.read);
             if let Some(changes) = changes.filter(|_| txn.descends_from(started.stamp)) {
                 txn.apply(changes);
-                txn.record_hold_end(id, HoldEnd::new(txn.fleet(), &hold, false));
+                txn.record_hold_end(id, HoldEnd::new(txn.fleet(), &hold, None));
             }
         });
         Ok(end.await?)

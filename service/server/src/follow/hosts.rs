@@ -83,9 +83,6 @@ impl Follower {
             });
             write.await?;
         }
-        if self.found_a_stray_node() {
-            *self.read_everything.lock() = None;
-        }
         Ok(())
     }
 

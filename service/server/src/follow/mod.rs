@@ -14,8 +14,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use berth_engine::ids::{HostId, InstanceId};
 use chrono::{DateTime, TimeDelta, Utc};
+use foldhash::HashSet;
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 pub use self::holds::HoldWatch;
 use self::hosts::HostCache;
@@ -28,8 +31,14 @@ use crate::store::Store;
 const OVERLAP: TimeDelta = TimeDelta::seconds(15);
 /// How many calls one reader has in flight.
 const CALLS_AT_ONCE: usize = 4;
-/// How long a restarted replica puts off deciding, to learn what it missed.
-const FIRST_LOOK: Duration = Duration::from_secs(10);
+/// What is stored counts as current for this many sync intervals.
+const CURRENT_FOR: u32 = 6;
+
+struct FullRead {
+    started: Instant,
+    /// Its servers were matched against these.
+    hosts: HashSet<HostId>,
+}
 
 pub struct Follower {
     pub cloud: Cloud,
@@ -38,10 +47,9 @@ pub struct Follower {
     nodes: Mutex<NodeNames>,
     /// Held through a read of changes, with the time at which the last one started.
     reading_changes: tokio::sync::Mutex<Instant>,
-    /// When the last complete read of everything started. `None` makes one due.
-    read_everything: Mutex<Option<Instant>>,
+    last_full_read: Mutex<Option<FullRead>>,
     /// Servers to ask about by id at each read, until they come to rest.
-    unsettled: Mutex<std::collections::BTreeSet<berth_engine::ids::InstanceId>>,
+    unsettled: Mutex<std::collections::BTreeSet<InstanceId>>,
     has_looked: AtomicBool,
     /// The cursor as it stood when this replica's last read failed.
     failed_at: Mutex<Option<Option<DateTime<Utc>>>>,
@@ -55,7 +63,7 @@ impl Follower {
             hosts: Default::default(),
             nodes: Default::default(),
             reading_changes: Instant::now().into(),
-            read_everything: None.into(),
+            last_full_read: None.into(),
             unsettled: Default::default(),
             has_looked: false.into(),
             failed_at: None.into(),
@@ -72,8 +80,22 @@ impl Follower {
         *self.failed_at.lock() == Some(self.store.cloud_cursor())
     }
 
-    pub async fn first_look(self: Arc<Self>) {
-        let _ = tokio::time::timeout(FIRST_LOOK, self.refresh()).await;
+    /// Puts off deciding until this replica has tried to learn what it missed. Its first read asks
+    /// about every host, so it need not wait that out while what is stored is current.
+    pub async fn first_look(self: Arc<Self>, sync_interval: Duration) {
+        let is_current = |cursor: DateTime<Utc>| {
+            (Utc::now() - cursor).to_std().unwrap_or_default() < CURRENT_FOR * sync_interval
+        };
+        let known_already = async {
+            sleep(sync_interval).await;
+            while !self.store.cloud_cursor().is_some_and(is_current) {
+                sleep(sync_interval).await;
+            }
+        };
+        tokio::select! {
+            () = self.refresh() => {}
+            () = known_already => {}
+        }
         self.has_looked.store(true, Ordering::Relaxed);
     }
 
@@ -106,8 +128,17 @@ impl Follower {
         .await
     }
 
+    fn host_ids(&self) -> HashSet<HostId> {
+        self.store.read(|fleet| fleet.hosts().iter().map(|state| state.host.uuid).collect())
+    }
+
+    /// A new host makes one due at once. It can come with servers that have not changed, as when
+    /// a cell is adopted or a compute node gets a new uuid.
     pub async fn read_everything_if_due(&self, interval: Duration) -> Result<()> {
-        if self.read_everything.lock().is_some_and(|last| last.elapsed() < interval) {
+        let hosts = self.host_ids();
+        let is_enough =
+            |last: &FullRead| last.started.elapsed() < interval && hosts.is_subset(&last.hosts);
+        if self.last_full_read.lock().as_ref().is_some_and(is_enough) {
             return Ok(());
         }
         let started = Instant::now();
@@ -115,12 +146,13 @@ impl Follower {
             let (services, now) = self.cloud.services().await?;
             self.read_hosts(&services, true).await?;
             ensure_cells_up(&services)?;
+            let hosts = self.host_ids();
             self.read_all_servers().await?;
             self.read_projects().await?;
             if self.store.cloud_cursor().is_none() {
                 self.finish(&services, now).await?;
             }
-            *self.read_everything.lock() = Some(started);
+            *self.last_full_read.lock() = Some(FullRead { started, hosts });
             Ok(())
         })
         .await

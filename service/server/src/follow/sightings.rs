@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use berth_engine::evidence::{Migration, ReadStart, Server, Sighting};
 use berth_engine::ids::{HostId, InstanceId};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::Follower;
 use crate::clock;
@@ -17,8 +17,6 @@ use crate::store::Stamp;
 pub(super) struct NodeNames {
     built_at: Option<Stamp>,
     hosts: HashMap<String, HostId>,
-    /// Nodes that had servers and were no known host. Most are bare metal.
-    strays: HashSet<String>,
 }
 
 /// The moment before a read, to be checked when its result is written.
@@ -52,18 +50,7 @@ impl Follower {
     }
 
     fn host_named(&self, node: Option<&str>) -> Option<HostId> {
-        let (node, mut nodes) = (node?, self.node_names());
-        let host = nodes.hosts.get(node).copied();
-        if host.is_none() {
-            nodes.strays.insert(node.to_owned());
-        }
-        host
-    }
-
-    /// Whether a node whose servers were skipped has since become a host.
-    pub(super) fn found_a_stray_node(&self) -> bool {
-        let NodeNames { hosts, strays, .. } = &mut *self.node_names();
-        strays.extract_if(|node| hosts.contains_key(node)).count() > 0
+        self.node_names().hosts.get(node?).copied()
     }
 
     pub(super) fn sighting(

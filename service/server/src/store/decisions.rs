@@ -119,17 +119,17 @@ pub struct NewDecision {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HoldEnd {
     pub at: Timestamp,
-    /// By an operator, and not on evidence.
-    pub released: bool,
+    /// Missing if it ended on evidence.
+    pub released_by: Option<Arc<str>>,
     pub landings: BTreeMap<InstanceId, HostId>,
 }
 
 impl HoldEnd {
     /// `fleet` must already know where the hold's instances are.
-    pub fn new(fleet: &Fleet, hold: &Hold, released: bool) -> Self {
+    pub fn new(fleet: &Fleet, hold: &Hold, released_by: Option<Arc<str>>) -> Self {
         let host_of = |id| Some((id, fleet.instance(id)?.places.first()?.host));
         let landings = hold.instances.iter().filter_map(|held| host_of(held.uuid)).collect();
-        Self { at: crate::clock::now(), released, landings }
+        Self { at: crate::clock::now(), released_by, landings }
     }
 }
 

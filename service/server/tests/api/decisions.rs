@@ -73,7 +73,9 @@ async fn a_request_that_only_a_hold_blocks_is_served_once_it_is_released() {
     };
     let (answer, _) = tokio::join!(berth.decide(&patient), release);
     assert_eq!(shortlist(&answer), [1]);
-    assert_eq!(berth.get(&path(&abandoned)).await["hold"]["state"], "released");
+    let hold = berth.get(&path(&abandoned)).await["hold"].take();
+    assert_eq!(hold["state"], "released");
+    assert!(hold["released_by"].as_str().unwrap().starts_with("token:admin@"), "{hold}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_server::Service;
+use berth_server::cloud::Login;
 use berth_server::private_postgres::PrivatePostgres;
 use berth_server::settings::{Seconds, Settings};
 use reqwest::{Method, StatusCode};
@@ -23,6 +24,7 @@ pub struct Berth {
     pub token: String,
     client: reqwest::Client,
     settings: Settings,
+    login: Option<Login>,
     _state: TempDir,
     database: Arc<Database>,
 }
@@ -44,6 +46,10 @@ impl Berth {
     }
 
     pub async fn start_with(adjust: impl FnOnce(&mut Settings)) -> Self {
+        Self::start_following(None, adjust).await
+    }
+
+    pub async fn start_following(login: Option<Login>, adjust: impl FnOnce(&mut Settings)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let cluster = PrivatePostgres::start(folder.path()).unwrap();
         let mut settings = Settings {
@@ -53,28 +59,46 @@ impl Berth {
         };
         settings.decisions.hold_wait_s = Seconds(Duration::ZERO);
         adjust(&mut settings);
-        Self::on(Arc::new(Database { cluster, _folder: folder }), settings).await
+        Self::on(Arc::new(Database { cluster, _folder: folder }), settings, login).await.unwrap()
     }
 
     /// Another replica on the same database.
     pub async fn replica(&self) -> Self {
-        Self::on(self.database.clone(), self.settings.clone()).await
+        self.replica_with(self.login.clone()).await.unwrap()
+    }
+
+    pub async fn replica_with(&self, login: Option<Login>) -> anyhow::Result<Self> {
+        Self::on(self.database.clone(), self.settings.clone(), login).await
     }
 
     /// Stops this replica, and starts another that has only the database to go by.
     pub async fn restart(self) -> Self {
         let (database, settings) = (self.database.clone(), self.settings.clone());
+        let login = self.login.clone();
         drop(self);
-        Self::on(database, settings).await
+        Self::on(database, settings, login).await.unwrap()
     }
 
-    async fn on(database: Arc<Database>, mut settings: Settings) -> Self {
+    async fn on(
+        database: Arc<Database>,
+        mut settings: Settings,
+        login: Option<Login>,
+    ) -> anyhow::Result<Self> {
         let state = tempfile::tempdir().unwrap();
         settings.state_dir = state.path().into();
-        let service = Service::start(settings.clone(), None).await.unwrap();
+        let service = Service::start(settings.clone(), login.clone()).await?;
         let (url, token) = (format!("http://{}", service.address), service.admin_token.clone());
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        Self { service: Some(service), url, token, client, settings, _state: state, database }
+        Ok(Self {
+            service: Some(service),
+            url,
+            token,
+            client,
+            settings,
+            login,
+            _state: state,
+            database,
+        })
     }
 
     pub async fn database(&self) -> PgConnection {

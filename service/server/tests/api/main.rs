@@ -3,6 +3,7 @@
 mod access;
 mod bad_input;
 mod decisions;
+mod following;
 mod harness;
 mod policy;
 mod ratios;
