@@ -97,6 +97,22 @@ fn the_default_keeps_the_risk_on_calm_and_on_daily_load_and_scroogevm_does_not()
 }
 
 #[test]
+fn a_cloud_that_is_first_seen_on_a_weekend_is_not_oversold_for_the_week() {
+    let mut vms = office(7, 0.8);
+    let mut random = Pcg32::seed_from_u64(2);
+    for vm in &mut vms {
+        let vcpus = vm.sizes[0].vcpus.0 as f32;
+        for sample in &mut vm.samples[..2 * 288] {
+            let cores = vcpus * random.random_range(0.01..0.05);
+            *sample = Sample::new(sample.time, Some(cores), None);
+        }
+    }
+    let whole = Setup { warm_up_days: 0.0, ..setup(8) };
+    let cpu = run(&grid(vms), &whole, Predictor::Berth).unwrap().cpu;
+    assert!(cpu.overloaded.unwrap() <= 0.01 && cpu.ratio > 1.5, "{cpu:?}");
+}
+
+#[test]
 fn a_higher_risk_sells_more() {
     let grid = grid(office(10, 0.3));
     let ratio = |risk| run(&grid, &Setup { risk, ..setup(4) }, Predictor::Berth).unwrap().cpu.ratio;

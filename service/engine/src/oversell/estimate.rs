@@ -20,7 +20,7 @@ pub(super) const RAM_MARGIN_PER_N: f64 = 0.02;
 pub(super) struct Estimate {
     pub mean: f64,
     pub spread: f64,
-    /// The part of `mean` that stands in for missing samples.
+    /// What `mean` adds to the VMs' own samples, for those that they lack.
     pub assumed: f64,
     pub sold: f64,
     pub vms: u32,
@@ -45,8 +45,9 @@ impl Estimate {
         for (vcpus, track) in vms.filter(|(vcpus, _)| *vcpus > 0.0) {
             let (size, peak) = (f64::from(vcpus), f64::from(track.peak));
             let (known, ripe) = (track.trust(MEAN_TRUST_S), track.trust(PEAK_TRUST_S));
-            let assumed = (1.0 - known) * usual * size;
-            let mean = known * f64::from(track.mean) + assumed;
+            // What a young VM has been seen to use is in the host's recent peak already.
+            let assumed = (1.0 - known) * (usual * size - f64::from(track.mean));
+            let mean = f64::from(track.mean) + assumed;
             let peak = peak + (1.0 - ripe) * prior.peakiness(vcpus) * (size - peak).max(0.0);
             let coincidence = ripe * track.swings.coincidence() + (1.0 - ripe) * prior.coincidence;
             sum.mean += mean;
@@ -55,6 +56,7 @@ impl Estimate {
             sum.sold += size;
             sum.vms += 1;
         }
+        sum.assumed = sum.assumed.max(0.0);
         let unrest = 1.0 + CPU_SPREAD_PER_N * (n - N_RANGE.start());
         sum.spread *= unrest;
         sum.newcomer = (usual, (1.0 - usual) * prior.coincidence * unrest);
@@ -77,6 +79,14 @@ impl Estimate {
             sum.vms += 1;
         }
         Self { spread: sum.mean, ..sum }
+    }
+
+    /// With a spread so wide that `margin` of it covers `doubt` of the idle vCPUs.
+    pub fn doubted(mut self, doubt: f64, margin: f64) -> Self {
+        let least = |idle: f64| idle.max(0.0) * doubt / margin;
+        self.spread = self.spread.max(least(self.sold - self.mean));
+        self.newcomer.1 = self.newcomer.1.max(least(1.0 - self.newcomer.0));
+        self
     }
 
     pub fn peak(&self, margin: f64) -> f64 {

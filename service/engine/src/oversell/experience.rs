@@ -11,9 +11,14 @@ use crate::ids::Timestamp;
 const MEMORY_S: f64 = 14.0 * DAY as f64;
 /// A new VM is taken to use all its vCPUs until the fleet has been watched for about this long.
 const FIRST_LOOK_S: f64 = 6.0 * HOUR as f64;
-/// A calm weekend says little about the week, so the margin starts wide and lets go over days.
+/// The first errors say little about later ones, so the margin starts wide and lets go over days.
 const FIRST_MARGIN: f64 = 2.0;
 const FIRST_MARGIN_FADES_S: f64 = 2.0 * DAY as f64;
+/// A weekend shows neither how high the week's peaks are nor that they coincide, so no margin on
+/// its swings covers them. Until the fleet has been watched for longer than one, this share of the
+/// idle vCPUs is taken to wake at once. It is given up over the next day.
+const FIRST_DOUBT: f64 = 1.0 / 3.0;
+const WEEKEND_S: f64 = 2.5 * DAY as f64;
 /// The share of the risk that a large fleet of independent VMs spends on errors already seen.
 const RISK_SPENT: f64 = 0.6;
 /// A fleet of this many full hosts spends half as much.
@@ -143,6 +148,11 @@ impl Lessons {
             coincidence: self.swings.coincidence(),
             flavor_peaks: self.flavor_peaks.map(|flavor| flavor.get() / self.peak.get()),
         }
+    }
+
+    /// The least share of its idle vCPUs that a host's peak must allow for.
+    pub fn doubt(&self) -> f64 {
+        FIRST_DOUBT * (1.0 - (self.watched_s - WEEKEND_S) / DAY as f64).clamp(0.0, 1.0)
     }
 
     /// The margin that would have been too narrow for only part of `risk`. The rest of the risk is

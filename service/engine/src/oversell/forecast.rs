@@ -66,9 +66,9 @@ pub(super) fn forecast(inputs: &Inputs, resource: Resource, status: Status) -> (
     let lessons = if fresh { inputs.experience.lessons(series.per_vm) } else { &ignorant };
     let (estimate, margin) = match resource {
         Resource::Cpu => {
-            let margin =
-                series.margin.max(inputs.experience.lessons(series.per_vm).margin(policy.risk));
-            (series.estimate_cpu(vms, &lessons.prior()), margin)
+            let fleet = inputs.experience.lessons(series.per_vm);
+            let margin = series.margin.max(fleet.margin(policy.risk));
+            (series.estimate_cpu(vms, &lessons.prior()).doubted(fleet.doubt(), margin), margin)
         }
         Resource::Ram => {
             (Estimate::ram(vms, &series.rest, overhead), RAM_MARGIN_PER_N * series.quiescence.n())

@@ -99,6 +99,16 @@ impl History {
         self.distress[resource as usize].filter(|seen| seen.at.0 > now.0 - resource.pick(HOUR, DAY))
     }
 
+    pub(super) fn is_fresh(
+        &self,
+        policy: &RatioPolicy,
+        resource: Resource,
+        now: Timestamp,
+    ) -> bool {
+        let latest = self.latest_of(resource);
+        latest.is_some_and(|at| now.seconds_since(at) <= policy.stale_after_s.into())
+    }
+
     pub(super) fn status(
         &self,
         policy: &RatioPolicy,
@@ -112,7 +122,7 @@ impl History {
             _ if resource.physical(host) == 0.0 => Status::NeverOversold,
             _ if self.distress(resource, now).is_some() => Status::Retreating,
             None => Status::NoSamples,
-            Some(at) if now.seconds_since(at) > policy.stale_after_s.into() => Status::Stale,
+            Some(_) if !self.is_fresh(policy, resource, now) => Status::Stale,
             Some(_) if series.pool.seconds < enough => Status::Learning,
             Some(_) => Status::Measured,
         }

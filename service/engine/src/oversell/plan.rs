@@ -157,10 +157,14 @@ fn advise(
     let (physical, claimed) = (resource.physical(&host.host), resource.of(inputs.claimed));
     let allocated = resource.allocated(host.settled()).max(claimed);
 
+    let unwatched = current.min(ledger.original);
     let (mut limit, mut reason) = match status {
         Status::Measured => (settings.max, Limit::Max),
-        Status::Retreating => (settings.min.min(current), Limit::Retreat),
-        _ => (current.min(ledger.original), Limit::MissingData),
+        Status::Retreating if history.is_fresh(policy, resource, now) => {
+            (settings.min.min(current), Limit::Retreat)
+        }
+        Status::Retreating => (settings.min.min(unwatched), Limit::Retreat),
+        _ => (unwatched, Limit::MissingData),
     };
     if settings.max < limit {
         (limit, reason) = (settings.max, Limit::Max);

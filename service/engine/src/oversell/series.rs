@@ -197,8 +197,8 @@ impl Series {
         let vms = self.vms.iter().zip(residents);
         let vms = vms.filter(|(vm, resident)| resident.since <= at || vm.track.seconds > 0.0);
         let vms = vms.map(|(vm, _)| (vm.size, &vm.track));
-        let estimate = self.estimate_cpu(vms, &lessons.prior());
         let margin = lessons.margin(risk).max(self.margin);
+        let estimate = self.estimate_cpu(vms, &lessons.prior()).doubted(lessons.doubt(), margin);
         let peak = estimate.peak(margin);
         let room = (cores - peak).max(0.0);
         let usual_vm = estimate.newcomer_share(margin) * estimate.sold / f64::from(estimate.vms);

@@ -46,6 +46,20 @@ fn peaks_that_take_turns_cost_less_than_peaks_that_coincide() {
 }
 
 #[test]
+fn what_young_vms_already_use_is_not_counted_twice() {
+    let mut rig = full();
+    rig.watch(14 * DAY, 0.25, 0.3);
+    rig.delete(16);
+    rig.add(&vm(), 16);
+    assert_eq!(rig.host().settled().vcpus, 32);
+    rig.now.0 += 1;
+    assert!(rig.plan().cpu.basis.assumed >= 8.0, "nothing has been seen of them yet");
+    rig.watch(HOUR / 2, 0.25, 0.3);
+    let Basis { recent, assumed, .. } = rig.plan().cpu.basis;
+    assert!((8.0..9.0).contains(&(recent + assumed)), "{recent} + {assumed}");
+}
+
+#[test]
 fn a_vm_takes_its_history_with_it_when_it_leaves() {
     let mut rig = full();
     feed(&mut rig, 7 * 288, |step, n| if n < 8 { daily(step, 9) } else { 0.1 });

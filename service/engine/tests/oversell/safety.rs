@@ -53,6 +53,19 @@ fn a_stale_host_keeps_a_last_ratio_that_is_below_its_original() {
 }
 
 #[test]
+fn a_host_that_falls_silent_in_a_retreat_sells_no_further_than_its_original_ratio() {
+    let mut rig = Rig::oversold();
+    rig.edit_policy(|policy| policy.cpu.min = Some(2.5));
+    rig.now.0 += 10;
+    let signals = Signals { cpu_wait: Some(0.3), ..Signals::default() };
+    rig.observe(&HostSample { signals, ..rig.sample(0.1, 0.3) }).unwrap();
+    assert_eq!(rig.act().cpu.forecast.limit, Some(2.5));
+    rig.now.0 += 901;
+    assert_eq!(rig.act().cpu.forecast.limit, Some(1.0));
+    assert_eq!(rig.boot(&small(), 1), 0);
+}
+
+#[test]
 fn each_overload_signal_makes_its_ratio_retreat_at_once() {
     let (none, oversold) = (Signals::default(), Rig::oversold());
     for (resource, signals) in [
