@@ -55,6 +55,7 @@ fn bad_options_are_refused_by_name() {
         ("--host 8x64 --risk 5", "must be from 0.0001 to 0.2"),
         ("--host 8x64 --seeds 2 --placements out.csv", "one seed"),
         ("--host 8x64 --placements <use>.csv", "named twice"),
+        ("--host 8x64 --report no/out.html", "no such folder"),
     ] {
         let error = overcommit(&folder(), options).unwrap_err();
         assert!(error.contains(cause), "{options}: {error}");

@@ -53,6 +53,16 @@ fn it_finds_the_hosts_and_lists_the_placements() {
 }
 
 #[test]
+fn placements_survive_on_standard_output_that_leads_to_a_file() {
+    let folder = Folder::with(&[]);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+    command.args("simulate pack trace.csv --host 10x32 --placements /dev/stdout".split(' '));
+    let out = fs::File::create(folder.0.path().join("out")).unwrap();
+    assert!(command.current_dir(&folder.0).stdout(out).status().unwrap().success());
+    assert!(folder.read("out").starts_with("vm,host\n'=a,0\nb,0\nc,0\n4 VMs"));
+}
+
+#[test]
 fn the_report_has_every_baseline_and_loads_nothing() {
     let folder = Folder::with(&[]);
     let report = folder.pack("--strategy all --report out.html").unwrap();
@@ -61,6 +71,7 @@ fn the_report_has_every_baseline_and_loads_nothing() {
     for result in results {
         let (strategy, hosts) = (result["strategy"].as_str().unwrap(), &result["hosts"]);
         assert_eq!(hosts, if strategy.ends_with(":per-level") { 2 } else { 1 });
+        assert_eq!(&result["lower_bound"], hosts);
         assert!(html.contains(&format!("<td>{strategy}</td><td>{hosts}</td>")));
     }
     assert!(["src=", "href=", "url(", "NaN"].iter().all(|text| !html.contains(text)));
@@ -83,12 +94,13 @@ fn a_mistake_is_named_and_loses_nothing() {
         ("rack.json", r#"{"red": {"rules": [{"kind": "alone", "level": "rack"}]}}"#),
         ("nobody.json", r#"{"rde": {"rules": [{"kind": "alone", "level": "host"}]}}"#),
         ("policy.json", r#"{"weights": {"bestfit": 1}}"#),
+        ("copy.csv", TRACE),
     ]);
     for (options, cause) in [
         ("--rules rack.json", "--hierarchy"),
         ("--rules nobody.json", "none of its projects"),
         ("--policy policy.json", "weights.bestfit"),
-        ("--policy trace.csv", "not a policy"),
+        ("--policy copy.csv", "not a policy"),
         ("--strategy worst", "best-fit"),
         ("--strategy all --placements out.csv", "one strategy"),
         ("--placements ./trace.csv", "named twice"),

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -66,6 +67,19 @@ pub fn distinct(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> io::Result
     Ok(())
 }
 
+/// Refuses, before any long work, outputs that have no folder or would overwrite an input.
+pub fn check_outputs<'a>(
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+    outputs: &[&'a Option<PathBuf>],
+) -> io::Result<()> {
+    let mut outputs = outputs.iter().copied().flatten();
+    distinct(inputs.into_iter().chain(outputs.clone()))?;
+    outputs.try_for_each(|path| match resolved(path)?.parent().is_some_and(Path::is_dir) {
+        true => Ok(()),
+        false => Err(io::Error::other(format!("{}: no such folder", path.display()))),
+    })
+}
+
 /// Past any symbolic link, if the file exists.
 fn resolved(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path).or_else(|_| std::path::absolute(path))
@@ -73,8 +87,12 @@ fn resolved(path: &Path) -> io::Result<PathBuf> {
 
 fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
     let old = fs::metadata(path).ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) || path == "/dev/stdout" {
-        // A pipe, a device or whatever standard output leads to is written to and never replaced.
+    if path == "/dev/stdout" {
+        // Opening it anew would give a second offset, and what is printed next would overwrite this.
+        return fill(&io::stdout().as_fd().try_clone_to_owned()?.into());
+    }
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        // A pipe or a device is written to and never replaced.
         return fill(&File::options().append(true).open(path)?);
     }
     let path = resolved(path)?;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use berth_sim::output::{distinct, save};
+use berth_sim::output::{check_outputs, save};
 use berth_sim::overcommit::report::Study;
 use berth_sim::overcommit::{Grid, HIGHEST_RATIO, Predictor, Setup, placements, write_placements};
 use berth_sim::pack::HostShape;
@@ -110,7 +110,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         args.placements.is_none() || runs == 1,
         "--placements needs one trace, one host shape, one predictor and one seed"
     );
-    distinct(args.usage.iter().chain(&args.placements).chain(&args.report))?;
+    check_outputs(&args.usage, &[&args.placements, &args.report])?;
 
     let progress = output::progress((args.usage.len() * study.parts()) as u64);
     let mut traces = Vec::new();

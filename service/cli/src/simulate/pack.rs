@@ -8,7 +8,7 @@ use berth_engine::ids::ProjectId;
 use berth_engine::isolation::Rule;
 use berth_engine::policy::Policy;
 use berth_sim::input::read_json;
-use berth_sim::output::save;
+use berth_sim::output::{check_outputs, save};
 use berth_sim::pack::report::{Report, write_placements};
 use berth_sim::pack::{
     Cloud, Demand, HostShape, Layout, MOST_HOSTS, Racking, Strategy, Watch, assign_levels,
@@ -128,26 +128,13 @@ impl Args {
         };
         self.strategy.iter().flat_map(named).collect()
     }
-
-    fn check_outputs(&self) -> anyhow::Result<()> {
-        let one = matches!(self.strategy[..], [Choice::One(_)]);
-        ensure!(one || self.placements.is_none(), "--placements takes one strategy");
-        let real = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-        let inputs = [&self.trace].into_iter().chain(&self.rules).chain(&self.policy);
-        let mut taken: Vec<_> = inputs.map(real).collect();
-        for out in self.placements.iter().chain(&self.report) {
-            let path = real(out);
-            ensure!(!taken.contains(&path), "{} is named twice, and would be lost", out.display());
-            let folder = path.as_deref().and_then(Path::parent).is_some_and(Path::is_dir);
-            ensure!(folder, "{}: no such folder", out.display());
-            taken.push(path);
-        }
-        Ok(())
-    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    args.check_outputs()?;
+    let one = matches!(args.strategy[..], [Choice::One(_)]);
+    ensure!(one || args.placements.is_none(), "--placements takes one strategy");
+    let inputs = [&args.trace].into_iter().chain(&args.rules).chain(&args.policy);
+    check_outputs(inputs, &[&args.placements, &args.report])?;
     let mut trace = Lifecycle::read(&args.trace)?;
     if let Some(mix) = &args.levels {
         assign_levels(&mut trace, mix, args.seed)?;

@@ -55,6 +55,8 @@ impl Watch for () {}
 pub struct Outcome {
     pub strategy: Strategy,
     pub hosts: usize,
+    /// With a cluster for each level, the sum of their bounds.
+    pub lower_bound: usize,
     pub placed: usize,
     pub refused: usize,
     /// Over time, as are the stranded shares.
@@ -107,7 +109,9 @@ impl Cloud {
         watch: &dyn Watch,
     ) -> Result<Outcome, TooLarge> {
         let clusters = if strategy.per_level { demand.by_level() } else { vec![demand.clone()] };
-        let shares = hosts.map(|hosts| self.share_out(hosts, &clusters));
+        let bounds: Vec<usize> =
+            clusters.iter().map(|cluster| cluster.lower_bound(&self.layout)).collect();
+        let shares = hosts.map(|hosts| share_out(hosts, &bounds));
         let mut whole = Replay::new(demand);
         for (at, cluster) in clusters.iter().enumerate() {
             let job = replay::Job { cloud: self, demand: cluster, strategy, watch };
@@ -120,6 +124,7 @@ impl Cloud {
         Ok(Outcome {
             strategy,
             hosts: whole.hosts,
+            lower_bound: bounds.iter().sum(),
             placed: demand.len() - whole.refused,
             refused: whole.refused,
             mean_non_empty_hosts: whole.mean_non_empty(),
@@ -128,17 +133,15 @@ impl Cloud {
             replay: whole,
         })
     }
+}
 
-    /// Divides a fixed fleet among clusters by their lower bounds.
-    fn share_out(&self, mut hosts: usize, clusters: &[Demand]) -> Vec<usize> {
-        let bounds: Vec<usize> =
-            clusters.iter().map(|cluster| cluster.lower_bound(&self.layout)).collect();
-        let mut wanted: usize = bounds.iter().sum();
-        let share = |bound: &usize| {
-            let share = (hosts * bound + wanted / 2).checked_div(wanted).unwrap_or(hosts);
-            (hosts, wanted) = (hosts - share, wanted - bound);
-            share
-        };
-        bounds.iter().map(share).collect()
-    }
+/// Divides a fixed fleet among clusters by their lower bounds.
+fn share_out(mut hosts: usize, bounds: &[usize]) -> Vec<usize> {
+    let mut wanted: usize = bounds.iter().sum();
+    let share = |bound: &usize| {
+        let share = (hosts * bound + wanted / 2).checked_div(wanted).unwrap_or(hosts);
+        (hosts, wanted) = (hosts - share, wanted - bound);
+        share
+    };
+    bounds.iter().map(share).collect()
 }

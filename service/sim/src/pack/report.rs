@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{Cloud, Demand, MOMENTS, Outcome, Strategy, TooLarge, Watch};
-use crate::output::guarded;
+use crate::output::{guarded, io_error};
 use crate::report::{Page, Series, Table, bars, lines, percent};
 use crate::trace::Lifecycle;
 
@@ -147,10 +147,10 @@ impl<'a> Report<'a> {
 /// Writes `vm,host` for each VM of `trace` that was placed.
 pub fn write_placements(trace: &Lifecycle, outcome: &Outcome, out: impl Write) -> io::Result<()> {
     let mut out = csv::Writer::from_writer(out);
-    out.write_record(["vm", "host"])?;
+    out.write_record(["vm", "host"]).map_err(io_error)?;
     for (vm, host) in trace.vms.iter().zip(&outcome.replay.placements) {
         if let Some(host) = host {
-            out.write_record([&*guarded(vm.name.as_str()), &host.to_string()])?;
+            out.write_record([&*guarded(vm.name.as_str()), &host.to_string()]).map_err(io_error)?;
         }
     }
     out.flush()
