@@ -29,7 +29,7 @@ impl From<ProjectId> for Belonging {
 pub struct Place {
     pub host: HostId,
     pub size: Arc<Size>,
-    /// When Berth first saw it here. Samples older than this say nothing about it.
+    /// Since when it is known to be here. Samples older than this say nothing about it.
     pub since: Timestamp,
 }
 

@@ -6,6 +6,7 @@ use axum::Json;
 use berth_engine::fleet::{Fleet, HostState};
 use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
 use berth_engine::size::{Cores, Mib, Vcpus};
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -136,6 +137,8 @@ pub struct Resident {
     vcpus: Vcpus,
     ram_mib: Mib,
     cpu_level: Option<f64>,
+    /// The host's samples include it from this time on.
+    since: DateTime<Utc>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -169,6 +172,7 @@ impl HostDetail {
                 vcpus: resident.size.vcpus,
                 ram_mib: resident.size.ram_mib,
                 cpu_level: resident.size.cpu_level.map(f64::from),
+                since: crate::clock::date(resident.since),
             })
         });
         let mut residents: Vec<Resident> = residents.collect();

@@ -30,6 +30,8 @@ pub struct Server {
     pub id: InstanceId,
     pub status: String,
     pub tenant_id: ProjectId,
+    /// Any move, resize or start changes it.
+    pub updated: Option<DateTime<Utc>>,
     #[serde(default)]
     pub flavor: Flavor,
     /// An empty string when it boots from a volume.

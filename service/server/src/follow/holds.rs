@@ -78,7 +78,7 @@ impl HoldWatch {
             if !at_rest {
                 watch.start_at = at;
                 // Where a server is building tells the next member of its group where to go.
-                return follower.record(sightings, started).await.map(drop);
+                return follower.record(sightings, started, HashMap::default()).await.map(drop);
             }
         }
         let end = follower.store.write(move |txn| {

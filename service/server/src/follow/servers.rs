@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use berth_engine::evidence::{self, Sighting};
-use berth_engine::ids::InstanceId;
+use berth_engine::evidence::{self, ReadStart, Sighting};
+use berth_engine::ids::{InstanceId, Timestamp};
 use chrono::{DateTime, SecondsFormat, Utc};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, stream};
 
 use super::sightings::Started;
@@ -58,7 +58,9 @@ impl Follower {
                 }
             }
             self.unsettled.lock().extend(doubtful);
-            self.record(plain, started).await?;
+            let updated =
+                |server: &nova::Server| Some((server.id, Timestamp(server.updated?.timestamp())));
+            self.record(plain, started, page.items.iter().filter_map(updated).collect()).await?;
             marker = page.next;
             if marker.is_none() {
                 return Ok(());
@@ -81,7 +83,9 @@ impl Follower {
                 Sighting::Deleted => false,
                 Sighting::Unknown => true,
             };
-            if self.record(vec![(id, sighting)], started).await?.is_empty() && !moving {
+            if self.record(vec![(id, sighting)], started, HashMap::default()).await?.is_empty()
+                && !moving
+            {
                 self.unsettled.lock().remove(&id);
             }
             anyhow::Ok(())
@@ -96,11 +100,13 @@ impl Follower {
     }
 
     /// Stores what is new. Sightings that a newer record has overtaken are returned, and their
-    /// servers are asked about again.
+    /// servers are asked about again. A server has been where it is since Nova last changed it, so
+    /// its host's samples from then on include it.
     pub(super) async fn record(
         &self,
         mut sightings: Vec<(InstanceId, Sighting)>,
         Started { stamp, read }: Started,
+        unchanged_since: HashMap<InstanceId, Timestamp>,
     ) -> Result<BTreeSet<InstanceId>> {
         self.store.read(|fleet| {
             sightings.retain(|(id, seen)| evidence::record(fleet, *id, seen, read) != Ok(None));
@@ -112,7 +118,8 @@ impl Follower {
             ensure!(txn.descends_from(stamp), "the fleet was reloaded in the middle of a read");
             let (mut changes, mut outdated) = (Vec::new(), BTreeSet::new());
             for (id, sighting) in &sightings {
-                match evidence::record(txn.fleet(), *id, sighting, read) {
+                let time = unchanged_since.get(id).map_or(read.time, |since| read.time.min(*since));
+                match evidence::record(txn.fleet(), *id, sighting, ReadStart { time, ..read }) {
                     Ok(change) => changes.extend(change),
                     // The hold's own reads will have the last word.
                     Err(_) if txn.fleet().holds_of_instance(*id).next().is_some() => {}

@@ -34,7 +34,7 @@ async fn answer(State(cloud): State<Arc<Mutex<Cloud>>>, uri: Uri) -> impl IntoRe
     let server = json!({
         "id": uuid(99), "status": "ACTIVE", "tenant_id": "bank", "flavor": {"vcpus": 1, "ram": 1},
         "OS-EXT-SRV-ATTR:hypervisor_hostname": "h", "OS-EXT-STS:task_state": null,
-        "OS-EXT-STS:vm_state": "active",
+        "OS-EXT-STS:vm_state": "active", "updated": "2020-05-01T12:00:00Z",
     });
     let stock = json!({"total": 8192, "reserved": 0, "allocation_ratio": 1.0});
     let endpoints = json!([{"interface": "public", "region": "r", "url": url}]);
@@ -125,4 +125,18 @@ async fn a_replica_with_no_credentials_does_not_serve_a_database_that_follows_a_
     assert_eq!(berth.send("PUT", "/v1/inventory", nothing).await.0, 409);
     let refusal = berth.replica_with(None).await.err().unwrap();
     assert!(refusal.to_string().contains("OS_CLOUD"), "{refusal}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn backfilled_host_samples_count_for_a_vm_that_was_there_before_berth() {
+    let (berth, _cloud) = follow().await;
+    let path = format!("/v1/hosts/{}", uuid(1));
+    assert_eq!(berth.get(&path).await["residents"][0]["since"], "2020-05-01T12:00:00Z");
+    let end = chrono::Utc::now().timestamp() - 60;
+    let sample = |age: i64| json!({"host": uuid(1), "at": end - 300 * age, "cpu_cores": 0.05});
+    berth
+        .ok("POST", "/v1/samples", json!({"samples": (0..864).map(sample).collect::<Vec<_>>()}))
+        .await;
+    let costs_less = async || berth.get(&path).await["used"]["cores"].as_f64().unwrap() < 1.0;
+    eventually("its one vCPU costs less than a core", costs_less).await;
 }
