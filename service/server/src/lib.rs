@@ -5,6 +5,7 @@ mod api;
 mod app;
 mod clock;
 pub mod cloud;
+mod dashboard;
 mod flavor;
 mod follow;
 mod loops;

@@ -82,6 +82,11 @@ impl History {
         self.latest
     }
 
+    /// Whether the last whole window of samples passed the quiescence test.
+    pub fn is_quiet(&self, resource: Resource) -> bool {
+        self.quiescence(resource).is_quiet()
+    }
+
     pub(super) fn series(&self, resource: Resource) -> &Series {
         resource.pick(&self.cpu, &self.ram)
     }

@@ -26,6 +26,8 @@ pub struct Used {
     /// The level pools and the dynamic pool's forecast peak.
     cores: f64,
     pool_cores: u64,
+    /// Huge pages, and the forecast peak of other RAM.
+    peak_ram_mib: f64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -43,14 +45,18 @@ pub struct HostSummary {
     advised_cpu_ratio: Option<f64>,
     advised_ram_ratio: Option<f64>,
     instances: usize,
+    /// How many projects have a VM on it.
+    projects: usize,
     holds: usize,
     used: Used,
 }
 
-impl From<&HostState> for HostSummary {
-    fn from(state: &HostState) -> Self {
+impl HostSummary {
+    fn new(fleet: &Fleet, state: &HostState) -> Self {
         let (host, load) = (&state.host, state.settled());
-        let cores = state.capacity.usage(load).cores;
+        let usage = state.capacity.usage(load);
+        let vms = state.residents().iter().filter_map(|resident| fleet.instance(resident.instance));
+        let projects: foldhash::HashSet<_> = vms.map(|vm| &vm.belonging.project).collect();
         Self {
             uuid: host.uuid,
             name: host.name.clone(),
@@ -62,18 +68,18 @@ impl From<&HostState> for HostSummary {
             advised_cpu_ratio: None,
             advised_ram_ratio: None,
             instances: state.residents().len(),
+            projects: projects.len(),
             holds: state.holds().len(),
             used: Used {
                 vcpus: load.vcpus,
                 ram_mib: load.ram_mib,
-                cores,
+                cores: usage.cores,
                 pool_cores: load.pool_cores,
+                peak_ram_mib: usage.ram_mib,
             },
         }
     }
-}
 
-impl HostSummary {
     fn add_advice(&mut self, standings: &Standings) {
         self.advised_cpu_ratio = Some(standings.cpu.advised);
         self.advised_ram_ratio = Some(standings.ram.advised);
@@ -120,7 +126,8 @@ pub async fn list(app: State, Listing(which, paging): Listing<WhichHosts>) -> Re
     let page = app.store.read_latest(|fleet| {
         let wanted = fleet.hosts().iter().filter(|state| which.wants(fleet, state));
         let page = paging.cut(wanted, |state| format!("{} {}", state.host.name, state.host.uuid));
-        page.map(|(hosts, next)| (hosts.into_iter().map(Into::into).collect(), next))
+        let summary = |state| HostSummary::new(fleet, state);
+        page.map(|(hosts, next)| (hosts.into_iter().map(summary).collect(), next))
     });
     let (mut hosts, next): (Vec<HostSummary>, _) = page.await??;
     let standings = Docs::read(app.store.pool(), STANDINGS, None).await?;
@@ -179,7 +186,7 @@ impl HostDetail {
         residents.sort_by_key(|resident| resident.uuid);
         let pools = state.settled().pools().iter();
         Self {
-            summary: state.into(),
+            summary: HostSummary::new(fleet, state),
             aggregates: state.host.aggregates.clone(),
             traits: state.host.traits.clone(),
             resources: state.host.resources.clone(),

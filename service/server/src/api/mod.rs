@@ -16,6 +16,7 @@ mod known;
 mod paging;
 mod policy;
 mod policy_history;
+mod projects;
 mod ratios;
 mod round;
 mod samples;
@@ -73,6 +74,7 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(isolation::of_project, isolation::set_for_project))
             .routes(routes!(isolation::of_domain, isolation::set_for_domain))
             .routes(routes!(isolation::of_group, isolation::set_for_group))
+            .routes(routes!(projects::list))
             .routes(routes!(groups::list))
             .routes(routes!(groups::show, groups::replace, groups::delete))
             .routes(routes!(policy::show, policy::replace, policy::patch))
@@ -96,6 +98,7 @@ pub fn router(app: Arc<App>) -> Router {
     let description = Json(with_token_and_errors(description));
     router
         .route("/openapi.json", get(description))
+        .merge(crate::dashboard::router())
         .fallback(async || ApiError::not_found("no such path; /openapi.json lists them"))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method")

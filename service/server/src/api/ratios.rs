@@ -16,8 +16,10 @@ use crate::access::Caller;
 use crate::app::App;
 use crate::ratios::Progress;
 use crate::ratios::books::RatioChange;
+use crate::ratios::quiet::QuietPeriods;
 use crate::ratios::standing::Standings;
-use crate::ratios::tables::{self, Action, Docs, Order, PLANS, STANDINGS};
+use crate::ratios::tables::{self, Action, Docs, HISTORIES, Order, PLANS, STANDINGS};
+use crate::ratios::watch::Watch;
 
 #[derive(Serialize, ToSchema)]
 pub struct HostRatios {
@@ -78,6 +80,8 @@ pub struct RatioDetail {
     plan: Plan,
     /// Newest first: the last 50 of each cause.
     changes: Vec<RatioChange>,
+    /// Of the last week, and up to an hour behind the samples.
+    quiet_periods: QuietPeriods,
 }
 
 impl RatioDetail {
@@ -87,7 +91,14 @@ impl RatioDetail {
         let standings = Docs::read(pool, STANDINGS, hosts).await?.get(host);
         let plan = Docs::read(pool, PLANS, hosts).await?.get(host);
         let changes = tables::changes(pool, host).await?;
-        Ok(standings.zip(plan).map(|(standings, plan)| Self { standings, plan, changes }))
+        let watch: Option<Watch> = Docs::read(pool, HISTORIES, hosts).await?.get(host);
+        let quiet_periods = watch.unwrap_or_default().quiet;
+        Ok(standings.zip(plan).map(|(standings, plan)| Self {
+            standings,
+            plan,
+            changes,
+            quiet_periods,
+        }))
     }
 }
 

@@ -9,9 +9,10 @@ mod case;
 mod guard;
 pub mod metrics;
 mod pass;
+pub mod quiet;
 pub mod standing;
 pub mod tables;
-mod watch;
+pub mod watch;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

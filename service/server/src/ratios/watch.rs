@@ -5,12 +5,16 @@ use berth_engine::ids::Timestamp;
 use berth_engine::oversell::{Experience, History, HostSample, RatioPolicy};
 use serde::{Deserialize, Serialize};
 
+use super::quiet::QuietPeriods;
+
 /// Samples that come late for a shorter silence than this are not worth starting again for.
 const SHORTEST_GAP_S: i64 = 1800;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Watch {
     pub history: History,
+    #[serde(default)]
+    pub quiet: QuietPeriods,
     /// The stretches with no sample, ends left out. The first is the time before any sample.
     gaps: Vec<(Timestamp, Timestamp)>,
 }
@@ -47,6 +51,8 @@ impl Watch {
             let taken = self.history.observe(policy, host, sample, experience, now).is_ok();
             if taken && sample.at.seconds_since(latest) > SHORTEST_GAP_S {
                 self.gaps.push((latest, sample.at));
+            } else if taken {
+                self.quiet.note(latest, sample.at, |resource| self.history.is_quiet(resource));
             }
         }
         backfilled
