@@ -8,7 +8,7 @@ DIST := dist
 BUILD_PACKAGES := ca-certificates gcc libc6-dev postgresql
 TEST_PACKAGES := $(BUILD_PACKAGES) openssl python3-venv shellcheck util-linux \
 	curl dpkg-dev fakeroot git systemd \
-	prometheus prometheus-node-exporter mariadb-server-core mariadb-client-core rabbitmq-server
+	prometheus prometheus-node-exporter mariadb-server-core mariadb-client-core rabbitmq-server chromium
 
 .PHONY: test test-quick test-full demo prepare packages build lint test-rust test-shim test-cloud \
 	cloud-up cloud-down lock deb wheel

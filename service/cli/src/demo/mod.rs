@@ -67,7 +67,7 @@ async fn show(service: &Service, args: &Args) -> Result<()> {
          Token    {token}\n\n\
          Ask for the stored explanation of that refusal:\n\n  \
          curl -H 'X-Auth-Token: {token}' {url}/v1/decisions/{refusal}\n\n\
-         Also try /v1/hosts, /v1/ratios and /v1/violations. /openapi.json lists every call."
+         For the dashboard and the API's reference, open that address in a browser."
     ))?;
     cloud.keep_reporting(&usage).await;
     Ok(())
