@@ -176,13 +176,13 @@ def test_the_fleet_is_grouped_coloured_filtered_and_downloaded(page):
 def test_a_host_shows_its_use_forecast_quiet_periods_and_ratio(page):
     page.get_by_role("link", name=MARKUP).click()
     expect(page.locator("h1")).to_have_text(MARKUP)
-    expect(figure(page, "CPU ratio")).to_have_text("2.50")
+    expect(figure(page, "CPU ratio")).to_have_text("1.00")
     use = page.get_by_role("img", name="Use, in cores")
     for part in (".line.used", ".line.forecast", ".quiet"):
         expect(use.locator(part)).to_have_count(1)
     use.hover()
     expect(page.locator(".reading").first).to_contain_text("1.5 cores at")
-    expect(page.get_by_role("row").filter(has_text="applied").first).to_contain_text("2.002.50")
+    expect(page.get_by_role("row").filter(has_text="applied").first).to_contain_text("2.001.00")
 
     page.get_by_role("link", name=BANK).click()
     expect(page.locator(".tile span")).to_have_text([MARKUP, FORMULA])
@@ -222,11 +222,11 @@ def test_violations_policy_history_and_capacity(page):
     expect(page.locator("pre")).to_contain_text('"aggregates": {}')
 
     open_tab(page, "Capacity")
-    # The one host that has samples has risen by one step of 0.5, on 16 cores.
-    expect(figure(page, "CPU gained")).to_have_text("+8 vCPUs")
-    expect(page.locator("tbody a")).to_have_text([MARKUP, FORMULA, "spare"])
-    page.get_by_role("button", name="vCPUs gained").click()
+    # In so new a fleet VMs cost their full size, so the measured host of 16 cores falls from 2 to 1.
+    expect(figure(page, "CPU gained")).to_have_text("-16 vCPUs")
     expect(page.locator("tbody a").last).to_have_text(MARKUP)
+    page.get_by_role("button", name="vCPUs gained").click()
+    expect(page.locator("tbody a").first).to_have_text(MARKUP)
 
 
 def test_a_banner_says_when_rules_are_not_enforced(page, berth):
