@@ -172,7 +172,8 @@ export default async function fleet({ project, colour, find = "" }, status) {
   for (const host of ofProject?.hosts ?? []) names.hostsById.set(host.uuid, host);
   const hosts = (ofProject || names).hosts.toSorted((a, b) => byName(a.name, b.name));
   const levels = policy.hierarchy.slice(0, policy.hierarchy.indexOf("host"));
-  const broken = new Set(violations.map(({ level, domain }) => `${level}/${domain}`));
+  const place = ({ level, domain }) => `${levels.includes(level) ? level : "host"}/${domain}`;
+  const broken = new Set(violations.map(place));
   if (!Object.hasOwn(COLOURINGS, colour)) colour = "cpu";
 
   const [map, legend, download] = [h("div"), h("div.legend"), h("span")];

@@ -157,7 +157,11 @@ export default async function hostPage({ id, hours }) {
   const ratioStat = (resource) => {
     const standing = host.ratios?.[resource];
     const detail = standing && `original ${ratio(standing.original)}, advised ${ratio(standing.advised)}`;
-    return stat(`${RESOURCES[resource].title} ratio`, ratio(host[`${resource}_ratio`]), detail);
+    return stat(
+      `${RESOURCES[resource].title} ratio`,
+      ratio(host[`${resource}_ratio`] ?? standing?.current),
+      detail,
+    );
   };
   const holds = host.held_by.map((id) => link("decision", { id }, h("code", id)));
   return [
