@@ -172,8 +172,8 @@ export default async function fleet({ project, colour, find = "" }, status) {
   for (const host of ofProject?.hosts ?? []) names.hostsById.set(host.uuid, host);
   const hosts = (ofProject || names).hosts.toSorted((a, b) => byName(a.name, b.name));
   const levels = policy.hierarchy.slice(0, policy.hierarchy.indexOf("host"));
-  const place = ({ level, domain }) => `${levels.includes(level) ? level : "host"}/${domain}`;
-  const broken = new Set(violations.map(place));
+  // A violation names the host for levels below it, and where the host has no rack or zone.
+  const broken = new Set(violations.flatMap(({ level, domain }) => [`${level}/${domain}`, `host/${domain}`]));
   if (!Object.hasOwn(COLOURINGS, colour)) colour = "cpu";
 
   const [map, legend, download] = [h("div"), h("div.legend"), h("span")];
