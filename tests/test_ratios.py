@@ -170,7 +170,7 @@ def test_a_ratio_that_nova_compute_overwrites_is_reported_and_left_alone(cloud, 
 
     overwritten = wait_for("the report", lambda: shown(berth, host)["cpu"]["overwritten"])
     assert overwritten == {"written": 2.0, "found": 4.0, "remove_option": "cpu_allocation_ratio"}
-    assert f"{host.name}: overwritten; remove `cpu_allocation_ratio`" in command(berth, "list").stdout
+    assert f"{host.name}: overwritten; remove `cpu_allocation_ratio`" in command(berth, "list").stderr
     wait_for_passes(berth)
     assert ratio(cloud, host) == 4.0
 
@@ -221,10 +221,10 @@ def test_restore_lists_a_host_that_is_too_full_and_finishes_when_it_has_room(clo
     server = quiet.project.boot(cloud.flavor(vcpus=2))
     berth.catch_up(cloud)
 
-    restore = command(berth, "restore", "--json")
+    restore = command(berth, "restore", "-f", "json")
 
     (left,) = json.loads(restore.stdout)["hosts"]
-    assert (restore.returncode, left["name"], left["cpu"]["too_full"]) == (1, host.name, True)
+    assert (restore.returncode, left["name"], left["cpu"]["too_full"]) == (7, host.name, True)
     assert ratio(cloud, host) == 1.25
 
     server.delete()

@@ -2,20 +2,28 @@
 
 mod client;
 mod demo;
+mod doctor;
+mod exit;
 mod export;
+mod operate;
 mod output;
-mod ratios;
 mod serve;
 mod simulate;
+mod view;
 mod workload;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::exit::Exit;
 
 #[derive(Parser)]
-#[command(name = "berth", version, about)]
+#[command(name = "berth", version, about, after_help = exit::HELP)]
 struct Cli {
+    /// The entry of clouds.yaml to log in with. It can also follow the command
+    #[arg(long = "os-cloud", value_name = "NAME")]
+    login: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
@@ -26,8 +34,8 @@ enum Command {
     Serve(serve::Args),
     /// Try Berth on a generated cloud, touching nothing real
     Demo(demo::Args),
-    /// Show allocation ratios, or put back the original ones
-    Ratios(ratios::Args),
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Replay traces offline
     #[command(subcommand)]
     Simulate(simulate::Simulate),
@@ -36,22 +44,49 @@ enum Command {
     Workload(workload::Command),
     /// Write a live cloud's history as a lifecycle trace
     Export(export::Args),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
-fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+/// The commands that act on a service share options, which the others must not have.
+fn grammar() -> clap::Command {
+    Cli::command().mut_subcommands(|command| {
+        match operate::Command::has_subcommand(command.get_name()) {
+            true => operate::Options::augment_args(command),
+            false => command,
+        }
+    })
+}
+
+fn run() -> anyhow::Result<()> {
+    let matches = grammar().get_matches();
+    let Cli { login, command } = Cli::from_arg_matches(&matches)?;
+    let fits = login.is_none() || matches!(command, Command::Operate(_));
+    Exit::Invalid.unless(fits, "--os-cloud cannot come before this command")?;
+    match command {
         Command::Serve(args) => serve::run(args),
         Command::Demo(args) => demo::run(args),
-        Command::Ratios(args) => ratios::run(args),
+        Command::Operate(command) => {
+            let own = matches.subcommand().map_or(&matches, |(_, own)| own);
+            let mut options = operate::Options::from_arg_matches(own)?;
+            options.connection.os_cloud = options.connection.os_cloud.or(login);
+            operate::run(command, options)
+        }
         Command::Simulate(command) => simulate::run(command),
         Command::Workload(command) => workload::run(command),
         Command::Export(args) => export::run(args),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("berth: {error:#}");
-            ExitCode::FAILURE
+        Command::Completions { shell } => {
+            // The generator panics on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut grammar(), "berth", &mut script);
+            output::save_or_print(None, |out| out.write_all(&script))
         }
     }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    let lines: Vec<String> = format!("{error:#}").lines().map(view::printable).collect();
+    eprintln!("berth: {}", lines.join("\n"));
+    ExitCode::from(Exit::of(&error) as u8)
 }

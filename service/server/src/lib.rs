@@ -6,6 +6,7 @@ mod app;
 mod clock;
 pub mod cloud;
 mod dashboard;
+pub mod doctor;
 mod flavor;
 mod follow;
 mod loops;

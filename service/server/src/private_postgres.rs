@@ -222,7 +222,7 @@ fn unprivileged_owner(folder: &File) -> Result<(u32, u32)> {
 
 /// Debian keeps each major version's programs in a folder of its own, off the PATH. A cluster
 /// needs the version that made it.
-fn find(program: &str, version: Option<&str>) -> Result<PathBuf> {
+pub(crate) fn find(program: &str, version: Option<&str>) -> Result<PathBuf> {
     let debian = Path::new("/usr/lib/postgresql");
     let installed = fs::read_dir(debian).into_iter().flatten().flatten();
     let mut versions: Vec<u32> =

@@ -4,6 +4,7 @@
 pub mod history;
 pub mod keystone;
 mod login;
+pub mod lookup;
 pub mod nova;
 pub mod placement;
 
@@ -40,7 +41,7 @@ impl ServiceType for Api {
 }
 
 /// Both are Yoga's or older.
-const MICROVERSIONS: &str = "compute 2.88, placement 1.39";
+pub(crate) const MICROVERSIONS: &str = "compute 2.88, placement 1.39";
 
 pub struct Cloud {
     login: Login,

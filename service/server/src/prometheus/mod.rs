@@ -160,7 +160,7 @@ impl Puller {
         self.client.range(&text, span).await.with_context(|| format!("the {query:?} query failed"))
     }
 
-    async fn discover(&self, hosts: &[Arc<Host>], now: i64) -> Result<Matches> {
+    pub async fn discover(&self, hosts: &[Arc<Host>], now: i64) -> Result<Matches> {
         let span = Span { start: now, end: now, step: 1 };
         let target = |Series { metric, .. }: Series| {
             let label = metric.get(&self.settings.host_label)?.clone();

@@ -1,0 +1,77 @@
+//! `berth hosts`.
+
+use anyhow::Result;
+
+use super::Session;
+use crate::client::path;
+use crate::view::{View, keyed, rows};
+
+const COLUMNS: [&str; 10] = [
+    "name",
+    "domains",
+    "instances",
+    "vcpus",
+    "used.vcpus",
+    "ram_mib",
+    "used.ram_mib",
+    "cpu_ratio",
+    "ram_ratio",
+    "uuid",
+];
+const DETAILS: [&str; 7] = [
+    "used.cores",
+    "used.pool_cores",
+    "advised_cpu_ratio",
+    "advised_ram_ratio",
+    "resources",
+    "aggregates",
+    "held_by",
+];
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List hosts
+    List {
+        /// Only in the zone or rack of this name
+        #[arg(long, value_name = "NAME", visible_aliases = ["zone", "rack"])]
+        domain: Option<String>,
+        /// Only in this aggregate
+        #[arg(long, value_name = "NAME")]
+        aggregate: Option<String>,
+        /// Only where this project has a VM
+        #[arg(long)]
+        project: Option<String>,
+        /// Only those with no VM
+        #[arg(long)]
+        empty: bool,
+    },
+    /// Show one host and its VMs
+    Show {
+        /// A name or a uuid
+        host: String,
+    },
+}
+
+pub async fn run(session: &Session, command: Command) -> Result<()> {
+    match command {
+        Command::List { domain, aggregate, project, empty } => {
+            let filters = [
+                ("domain", domain),
+                ("aggregate", aggregate),
+                session.project_filter(project).await?,
+                ("empty", empty.then(|| "true".into())),
+            ];
+            let list = session.get(&path(&["hosts"], &filters)?).await?;
+            View::of(&list).table(&COLUMNS, rows(&list["hosts"], &COLUMNS)).print(session.format)
+        }
+        Command::Show { host } => {
+            let host = session.get(&path(&["hosts", &session.host(&host).await?], &[])?).await?;
+            let residents = session.project_names().await.put_in(&host["residents"]);
+            let keys = ["uuid", "project", "vcpus", "ram_mib", "cpu_level"];
+            View::of(&host)
+                .fields(keyed(&host, &[&COLUMNS[..], &DETAILS].concat()))
+                .table(&[&["instance"], &keys[1..]].concat(), rows(&residents, &keys))
+                .print(session.format)
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! `berth isolation`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use berth_engine::ids::Name;
+use berth_engine::isolation::{Kind, Owner, Rule};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{Session, read_document};
+use crate::client::path;
+use crate::exit::Exit;
+use crate::view::{View, items, pick, text};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List every rule
+    List {
+        /// Only rules that this project owns, or that list it
+        #[arg(long)]
+        project: Option<String>,
+    },
+    /// Show one owner's rules
+    Show {
+        /// A project's name or id, `domain:NAME` or `group:NAME`
+        owner: String,
+    },
+    /// Add a rule, or add to the list of the owner's rule of that kind and level
+    Add(Edit),
+    /// Remove a rule, or only those named from its list
+    Remove(Edit),
+    /// Replace all of an owner's rules
+    Set {
+        /// A project's name or id, `domain:NAME` or `group:NAME`
+        owner: String,
+        /// JSON or YAML, as `show` prints it. `-` is standard input
+        file: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Edit {
+    /// A project's name or id, `domain:NAME` or `group:NAME`
+    owner: String,
+    /// Share with nobody, only with those listed, or with anybody but those listed
+    #[arg(value_parser = kinds())]
+    kind: Kind,
+    /// The friends or the enemies, each written like an owner
+    listed: Vec<String>,
+    /// What is not to be shared, such as a host, a rack or a zone
+    #[arg(long, default_value = "host")]
+    level: Name,
+}
+
+fn kinds() -> impl TypedValueParser<Value = Kind> {
+    let names = PossibleValuesParser::new(["alone", "friends", "enemies"]);
+    names.try_map(|name| serde_json::from_value::<Kind>(name.into()))
+}
+
+pub async fn run(session: &Session, command: Command) -> Result<()> {
+    let name = match &command {
+        Command::List { project } => {
+            let filter = session.project_filter(project.clone()).await?;
+            let list = session.get(&path(&["isolation"], &[filter])?).await?;
+            return print(session, &list, &list["owners"]).await;
+        }
+        Command::Show { owner } | Command::Set { owner, .. } => owner,
+        Command::Add(edit) | Command::Remove(edit) => &edit.owner,
+    };
+    let owner = party(session, name).await?;
+    let (kind, id) = match &owner {
+        Owner::Project(id) => ("projects", id.as_str()),
+        Owner::Domain(id) => ("domains", id.as_str()),
+        Owner::Group(name) => ("groups", name.as_str()),
+    };
+    let at = path(&[kind, id, "isolation"], &[])?;
+    let body = match &command {
+        Command::Set { file, .. } => Some(with_ids(session, read_document(file)?).await?),
+        Command::Add(edit) | Command::Remove(edit) => {
+            let named = rule(session, edit).await?;
+            // A project sees only the rules that it set, and an operator must not add to those.
+            let is_project = session.status().await.is_err_and(|e| Exit::of(&e) == Exit::Denied);
+            let mut rules = serde_json::from_value(session.get(&at).await?["rules"].take())?;
+            match command {
+                Command::Add(_) => add(&mut rules, Rule { self_service: is_project, ..named }),
+                _ => remove(&mut rules, &named)?,
+            }
+            Some(json!({ "rules": rules }))
+        }
+        Command::List { .. } | Command::Show { .. } => None,
+    };
+    let method = if body.is_some() { Method::PUT } else { Method::GET };
+    let answer: Value = session.client.call(method, &at, body.as_ref()).await?;
+    print(session, &answer, &json!([{"owner": owner, "rules": answer["rules"]}])).await
+}
+
+async fn party(session: &Session, name: &str) -> Result<Owner> {
+    let party = match name.split_once(':') {
+        Some(("group", name)) => name.parse().map(Owner::Group),
+        Some(("domain", name)) => session.domain(name).await?.parse().map(Owner::Domain),
+        Some(("project", name)) => session.project(name).await?.parse().map(Owner::Project),
+        _ => session.project(name).await?.parse().map(Owner::Project),
+    };
+    party.context(Exit::Invalid.with(format!("`{name}` is not a name")))
+}
+
+async fn rule(session: &Session, edit: &Edit) -> Result<Rule> {
+    let mut rule = Rule::new(edit.kind, edit.level.clone(), []);
+    for name in &edit.listed {
+        match party(session, name).await? {
+            Owner::Project(id) => rule.projects.insert(id),
+            Owner::Domain(id) => rule.domains.insert(id),
+            Owner::Group(name) => rule.groups.insert(name),
+        };
+    }
+    Ok(rule)
+}
+
+async fn with_ids(session: &Session, mut document: Value) -> Result<Value> {
+    for rule in document.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten() {
+        for list in ["projects", "domains"] {
+            for each in rule.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+                let Value::String(name) = each else { continue };
+                *name = match list {
+                    "projects" => session.project(name).await?,
+                    _ => session.domain(name).await?,
+                };
+            }
+        }
+    }
+    Ok(document)
+}
+
+fn is_like(rule: &Rule, other: &Rule) -> bool {
+    rule.kind == other.kind && rule.level == other.level
+}
+
+fn listed(rule: &Rule) -> usize {
+    rule.projects.len() + rule.domains.len() + rule.groups.len()
+}
+
+/// A second `friends` rule would narrow the first, since all rules hold. So the lists are joined.
+fn add(rules: &mut Vec<Rule>, new: Rule) {
+    match rules.iter_mut().find(|old| is_like(old, &new) && old.self_service == new.self_service) {
+        Some(old) => {
+            old.projects.extend(new.projects);
+            old.domains.extend(new.domains);
+            old.groups.extend(new.groups);
+        }
+        None => rules.push(new),
+    }
+}
+
+fn remove(rules: &mut Vec<Rule>, named: &Rule) -> Result<()> {
+    let before = rules.clone();
+    rules.retain_mut(|rule| {
+        if !is_like(rule, named) {
+            return true;
+        }
+        rule.projects.retain(|id| !named.projects.contains(id));
+        rule.domains.retain(|id| !named.domains.contains(id));
+        rule.groups.retain(|name| !named.groups.contains(name));
+        // Losing one's last friend must not open the host to everybody.
+        listed(named) > 0 && (rule.kind != Kind::Enemies || listed(rule) > 0)
+    });
+    let lists = if listed(named) > 0 { " that lists them" } else { "" };
+    let missing = format!("there is no `{}` rule at {} level{lists}", named.kind, named.level);
+    Exit::NotFound.unless(*rules != before, missing)
+}
+
+/// As it is typed: a project bare, and a domain or a group with its prefix.
+pub fn owner_cell(owner: &Value) -> Value {
+    let prefixed = |kind| owner[kind].as_str().map(|name| json!(format!("{kind}:{name}")));
+    prefixed("domain").or(prefixed("group")).unwrap_or(owner["project"].clone())
+}
+
+async fn print(session: &Session, answer: &Value, owners: &Value) -> Result<()> {
+    let owners = session.project_names().await.put_in(owners);
+    let enforced = if answer["not_enforced"].is_null() { "yes" } else { "NO" };
+    let (mut rows, mut notes) = (Vec::new(), Vec::new());
+    for each in items(&owners) {
+        for rule in items(&each["rules"]) {
+            let listed = ["project", "domain", "group"].into_iter().flat_map(|kind| {
+                let names = items(&rule[format!("{kind}s")]).iter();
+                names.map(move |name| owner_cell(&json!({ kind: name })))
+            });
+            let set_by = if rule["self_service"] == true { "project" } else { "operator" };
+            let rest = vec![listed.collect(), set_by.into(), enforced.into()];
+            rows.push(
+                [vec![owner_cell(&each["owner"])], pick(rule, &["kind", "level"]), rest].concat(),
+            );
+        }
+        let deleted = items(&each["deleted_projects"]).iter();
+        notes.extend(deleted.map(|id| format!("Keystone no longer has project {}.", text(id))));
+    }
+    let broken = items(&answer["violations"]).len();
+    notes.extend((broken > 0).then(|| {
+        format!("Running VMs already break these rules ({broken}): see `berth violations`.")
+    }));
+    View::of(answer)
+        .table(&["owner", "kind", "level", "listed", "set_by", "enforced"], rows)
+        .notes(notes)
+        .caveat(answer)
+        .print(session.format)
+}
