@@ -11,8 +11,9 @@ CREATE TABLE build_failures (key text PRIMARY KEY, doc jsonb NOT NULL);
 CREATE TABLE projects (key text PRIMARY KEY, doc jsonb NOT NULL);
 CREATE TABLE groups (key text PRIMARY KEY, doc jsonb NOT NULL);
 CREATE TABLE rules (key text PRIMARY KEY, doc jsonb NOT NULL);
-CREATE TABLE instances (key text PRIMARY KEY, doc jsonb NOT NULL);
-CREATE TABLE holds (key text PRIMARY KEY, doc jsonb NOT NULL);
+-- These two are many and busy, and `json` is stored and read back without conversion.
+CREATE TABLE instances (key text COLLATE "C" PRIMARY KEY, doc json NOT NULL);
+CREATE TABLE holds (key text COLLATE "C" PRIMARY KEY, doc json NOT NULL);
 
 -- One row, whose lock orders every writer. The token tells two histories of the same length
 -- apart, as after a failover that lost commits.
@@ -30,27 +31,26 @@ CREATE TABLE log (
     version bigint PRIMARY KEY,
     parent uuid NOT NULL,
     token uuid NOT NULL,
-    changes text NOT NULL,
+    changes text COMPRESSION lz4 NOT NULL,
     written_at timestamptz NOT NULL DEFAULT now()
 );
 
--- A decision lists up to thousands of hosts, and a number takes a quarter of a uuid's room.
 CREATE TABLE host_numbers (number integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, uuid uuid UNIQUE NOT NULL);
 
 CREATE TABLE decisions (
     -- Version 7, so that it sorts by time.
     id uuid PRIMARY KEY,
-    request text NOT NULL,
+    request text COLLATE "C" NOT NULL,
     instance uuid NOT NULL,
-    project text NOT NULL,
+    project text COLLATE "C" NOT NULL,
     refused boolean NOT NULL,
     hold uuid,
-    doc json NOT NULL,
-    -- The outranked hosts, then the rejected ones in the order of the rejections in `doc`.
-    hosts integer[] NOT NULL
+    doc json COMPRESSION lz4 NOT NULL,
+    -- Packed numbers: the outranked hosts, then the rejected ones in the order of the rejections in `doc`.
+    hosts bytea COMPRESSION lz4 NOT NULL
 );
--- Compressing these would cost more than deciding does.
-ALTER TABLE decisions ALTER doc SET STORAGE EXTERNAL, ALTER hosts SET STORAGE EXTERNAL;
+-- Storing these out of line would cost more than deciding does.
+ALTER TABLE decisions ALTER doc SET STORAGE MAIN, ALTER hosts SET STORAGE MAIN;
 CREATE INDEX ON decisions (request);
 CREATE INDEX ON decisions (instance);
 CREATE INDEX ON decisions (project, id);

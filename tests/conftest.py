@@ -21,6 +21,7 @@ def pytest_addoption(parser):
         metavar="CLOUD",
         help="an admin entry of clouds.yaml to test, with BERTH_URL and BERTH_TOKEN_FILE set",
     )
+    parser.addoption("--ask-first", action="store_true", help="set the lab's [berth] ask_first")
 
 
 def pytest_configure():
@@ -52,6 +53,7 @@ def _lab(request):
     if request.config.getoption("--devstack"):
         yield None
         return
+    Lab.ask_first = request.config.getoption("--ask-first")
     kept = Lab.kept()
     lab = kept or Lab.start()
     try:

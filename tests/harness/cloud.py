@@ -104,7 +104,7 @@ class Project:
         self._cloud.after_test(self._cloud.admin.nova.delete, f"/os-server-groups/{group}")
         return group
 
-    def start_boot(self, flavor=None, *, count=1, hints=None, on=None, forced_onto=None):
+    def start_boot(self, flavor=None, *, count=1, hints=None, zone=None, on=None, forced_onto=None):
         """Ask for `count` servers in one request, and return them without waiting.
 
         `on` names a host that the filters still judge. `forced_onto` names one and skips them.
@@ -116,6 +116,8 @@ class Project:
             "imageRef": cloud.image(),
             "networks": "none",
         }
+        if zone:
+            server["availability_zone"] = zone
         if on:
             server["host"] = on.name
         if forced_onto:

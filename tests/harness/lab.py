@@ -51,6 +51,8 @@ FLEET = (
 class Lab:
     """Everything but Berth, which `harness.deployment` starts afresh for each test."""
 
+    ask_first = False
+
     def __init__(self, home):
         manifest = json.loads((home / "lab.json").read_text())
         self.home, self.etc, self.logs = home, home / "etc", home / "logs"
@@ -194,6 +196,7 @@ class Lab:
         before = path.read_text() if path.exists() else None
         urls = ",".join(map(self.url, REPLICAS))
         defaults = {"urls": urls, "token_file": self.token_file, "deadline": SHIM_DEADLINE_S}
+        defaults["ask_first"] = self.ask_first
         settings.write_ini(path, {"berth": {**defaults, **options}})
         return path.read_text() != before
 

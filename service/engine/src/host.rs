@@ -29,6 +29,9 @@ pub struct Host {
     pub aggregates: BTreeSet<Name>,
     pub traits: BTreeSet<Name>,
     pub hypervisor_version: u64,
+    /// Its compute service has stopped reporting, or was forced down.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_down: bool,
 }
 
 impl Host {
@@ -47,6 +50,7 @@ impl Host {
             aggregates: BTreeSet::new(),
             traits: BTreeSet::new(),
             hypervisor_version: 0,
+            is_down: false,
         }
     }
 

@@ -37,6 +37,7 @@ class Decision:
     id: str
     hosts: list[str]
     rejected: dict[str, int]
+    failed_builds: dict[str, int]
 
 
 class Client:
@@ -105,7 +106,8 @@ class Client:
             error = InvalidRequestError if response.status in INVALID_REQUEST else OutageError
             raise error(f"HTTP {response.status}: {response.data[:500]!r}")
         answer = json.loads(response.data)
-        return Decision(answer["id"], [host["uuid"] for host in answer["hosts"]], answer["rejected"])
+        failing = {host["uuid"]: host["failed_builds"] for host in answer["hosts"] if "failed_builds" in host}
+        return Decision(answer["id"], [host["uuid"] for host in answer["hosts"]], answer["rejected"], failing)
 
 
 @functools.lru_cache(maxsize=1)

@@ -45,6 +45,12 @@ OPTS: list[cfg.Opt] = [
         mutable=True,
         help="Ids of projects for which Berth chooses the hosts even though the mode is `shadow`.",
     ),
+    cfg.BoolOpt(
+        "ask_first",
+        default=False,
+        mutable=True,
+        help="Ask Berth before Placement, so that Nova loads only a few hosts. It patches Nova's scheduler.",
+    ),
     cfg.StrOpt(
         "on_outage",
         default="refuse",

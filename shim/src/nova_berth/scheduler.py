@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from nova import objects
 from nova.scheduler import filters, utils, weights
 from nova.scheduler.host_manager import HostState
 from oslo_log import log as logging
 
-from nova_berth import client, facts
-from nova_berth.conf import CONF, mode_for
+from nova_berth import ask_first, client
+from nova_berth.conf import CONF
+from nova_berth.request import Request
 from nova_berth.rounds import Rounds
 
 LOG = logging.getLogger(__name__)
@@ -23,17 +23,6 @@ MULTIPLIER = 1e12
 SHADOW_DEADLINE_S = 2.0
 
 
-@dataclass
-class _Request:
-    """Kept on the RequestSpec, which lives as long as the request. One filter object serves every request."""
-
-    mode: str
-    on_outage: str
-    rounds: Rounds | None = None
-    gave_up: bool = False
-    weights: dict[str, int] = field(default_factory=dict)
-
-
 class BerthFilter(filters.BaseHostFilter):
     """Keeps the hosts on Berth's shortlist."""
 
@@ -43,14 +32,15 @@ class BerthFilter(filters.BaseHostFilter):
                 "Put BerthFilter last in [filter_scheduler] enabled_filters: "
                 "a later filter could remove every host on Berth's shortlist."
             )
+        ask_first.install()
 
     def filter_all(
         self, filter_obj_list: Iterable[HostState], spec_obj: objects.RequestSpec
     ) -> list[HostState]:
         hosts = list(filter_obj_list)
-        if not hasattr(spec_obj, "_berth"):
-            spec_obj._berth = _Request(mode_for(spec_obj.project_id), CONF.berth.on_outage)
-        request: _Request = spec_obj._berth
+        # SIGHUP may have turned it on.
+        ask_first.install()
+        request = Request.of(spec_obj)
         if request.mode == "off" or request.gave_up or _is_exempt(spec_obj, hosts):
             return hosts
         if request.mode == "enforce":
@@ -70,7 +60,7 @@ class BerthWeigher(weights.BaseHostWeigher):
         return MULTIPLIER
 
     def _weigh_object(self, host_state: HostState, weight_properties: objects.RequestSpec) -> int:
-        request: _Request | None = getattr(weight_properties, "_berth", None)
+        request: Request | None = getattr(weight_properties, "_berth", None)
         return request.weights.get(host_state.uuid, 0) if request else 0
 
 
@@ -79,7 +69,7 @@ def _is_exempt(spec: objects.RequestSpec, hosts: list[HostState]) -> bool:
     return utils.request_is_rebuild(spec) or all(host.hypervisor_type == "ironic" for host in hosts)
 
 
-def _enforce(request: _Request, spec: objects.RequestSpec, hosts: list[HostState]) -> list[HostState]:
+def _enforce(request: Request, spec: objects.RequestSpec, hosts: list[HostState]) -> list[HostState]:
     # A refusal is an empty list. The tenant then gets Nova's usual words, which name nothing, and Nova frees
     # the claims of earlier rounds, which it does not do when a filter raises.
     instance = spec.instance_uuid
@@ -111,13 +101,9 @@ def _enforce(request: _Request, spec: objects.RequestSpec, hosts: list[HostState
 
 
 def _ask(
-    request: _Request, spec: objects.RequestSpec, hosts: list[HostState], deadline_s: float
+    request: Request, spec: objects.RequestSpec, hosts: list[HostState], deadline_s: float
 ) -> client.Decision:
     # A node that has not yet reported its resources has no uuid, and Nova cannot claim on it.
     hosts = [host for host in hosts if host.uuid]
     request.rounds = request.rounds or Rounds(spec, hosts)
-    question = request.rounds.next_question(spec.instance_uuid, hosts)
-    question["shim"] = {"mode": request.mode, "on_outage": request.on_outage}
-    question["scheduler"] = facts.of_scheduler()
-    boot_depends_on_it = request.mode == "enforce" and request.on_outage == "refuse"
-    return client.shared(CONF.berth.ca_file).decide(question, deadline_s, retry=boot_depends_on_it)
+    return request.ask(request.rounds.next_question(spec.instance_uuid, hosts), deadline_s)

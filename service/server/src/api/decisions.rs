@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use axum::Json;
-use berth_engine::decide::{self, Call, Decision, Pause};
+use berth_engine::decide::{self, Call, Decision, Pause, Request};
 use berth_engine::fleet::{Change, Fleet};
 use berth_engine::hold::{HeldInstance, Hold};
 use berth_engine::ids::{DecisionId, HostId};
@@ -21,7 +21,7 @@ use super::extract::Body;
 use super::round::{Round, RoundBody};
 use crate::app::App;
 use crate::store::Txn;
-use crate::store::decisions::{NewDecision, Record, ShimMode};
+use crate::store::decisions::{HoldEnd, NewDecision, Record, ShimMode};
 
 /// How long the first of what may be a burst of boots waits for the others to show.
 const PAUSE: Duration = Duration::from_millis(1500);
@@ -29,11 +29,15 @@ const PAUSE: Duration = Duration::from_millis(1500);
 const BREATH: Duration = Duration::from_millis(25);
 /// Nova's default `max_placement_results`.
 const USUAL_CANDIDATE_LIMIT: usize = 1000;
+const ASKED_FIRST: &str = "Berth was asked first, and found the candidates itself.";
 
 #[derive(Serialize, ToSchema)]
 pub struct RankedHost {
     uuid: HostId,
     score: f64,
+    /// The count that Berth went by, if there were any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failed_builds: Option<u32>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -48,7 +52,11 @@ pub struct Answer {
 /// Filters and ranks the candidates, holds room on the shortlist, and returns it.
 #[utoipa::path(post, path = "/v1/decisions", request_body = RoundBody, responses((status = OK, body = Answer)))]
 pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answer>> {
-    let (started, round) = (Instant::now(), Arc::new(body.check()?));
+    let (started, mut round) = (Instant::now(), body.check()?);
+    if let Some(scope) = &round.scope {
+        app.store.read(|fleet| scope.fill_in(&mut round.request, fleet));
+    }
+    let round = Arc::new(round);
     let note = async {
         if let Some(report) = &round.scheduler {
             app.schedulers.note(report).await;
@@ -59,6 +67,7 @@ pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answ
     let (answer, ()) = tokio::join!(attempts, note);
     let outcome = match &answer {
         Ok(_) if round.shim.mode == ShimMode::Shadow => "shadow",
+        Ok(answer) if answer.hosts.is_empty() && round.scope.is_some() => "declined",
         Ok(answer) if answer.hosts.is_empty() && round.call.count > 0 => "refused",
         Ok(_) => "placed",
         Err(_) => "unavailable",
@@ -187,6 +196,7 @@ impl Drop for Waiting<'_> {
 
 impl Attempt {
     fn run(self, txn: &mut Txn) -> Outcome {
+        self.withdraw(txn);
         let (fleet, request) = (txn.fleet(), &self.round.request);
         if self.has_cloud
             && fleet.has_domain_rules()
@@ -196,6 +206,15 @@ impl Attempt {
             return Outcome::UnknownProjects;
         }
         let mut decision = decide::decide(fleet, request, &self.call);
+        if self.round.scope.is_some() {
+            // Nova has told nothing new, and will ask again if it has to.
+            decision.lessons.clear();
+            if decision.unplaced > 0 {
+                let (hosts, rejected) = Default::default();
+                let answer = Answer { id: self.call.id, hosts, rejected };
+                return Outcome::Answer { answer, worth_a_pause: false };
+            }
+        }
         if decision.unplaced > 0 && self.may_wait {
             if self.may_refresh {
                 return Outcome::MayBeStale;
@@ -210,10 +229,22 @@ impl Attempt {
         let (lessons, worth_a_pause) =
             (std::mem::take(&mut decision.lessons), decision.worth_a_pause);
         let stored = self.to_store(fleet, decision, hold.as_ref().map(|hold| hold.id));
-        let answer = Answer::from(&stored.record);
+        let answer = Answer::new(&stored.record, request);
         txn.record_decision(stored);
         txn.apply(lessons.into_iter().chain(hold.map(Change::from)));
         Outcome::Answer { answer, worth_a_pause }
+    }
+
+    /// The hold that replaces it gets a new id, so a late repeat of this call ends nothing.
+    fn withdraw(&self, txn: &mut Txn) {
+        let hold = self.round.withdraws.and_then(|id| txn.fleet().hold(id));
+        if let Some(id) = hold.filter(|hold| hold.request == self.call.request).map(|hold| hold.id)
+        {
+            let released_by = Some("nova-scheduler, which ruled out one of its hosts".into());
+            let end = HoldEnd { at: self.round.request.now, released_by, landings: [].into() };
+            txn.record_hold_end(id, end);
+            txn.apply([Change::Hold(id, None)]);
+        }
     }
 
     /// A hold on no host, whose end records where Nova put the VM.
@@ -261,7 +292,10 @@ impl Attempt {
                 .iter()
                 .map(|(why, hosts)| (why.clone(), hosts.len()))
                 .collect(),
-            notes: cut_short(fleet, &self.round).into_iter().collect(),
+            notes: match self.round.scope {
+                Some(_) => vec![ASKED_FIRST.into()],
+                None => cut_short(fleet, &self.round).into_iter().collect(),
+            },
         };
         let mut hosts = decision.outranked;
         hosts.extend(decision.rejected.into_values().flatten());
@@ -284,10 +318,14 @@ fn cut_short(fleet: &Fleet, round: &Round) -> Option<String> {
     })
 }
 
-impl From<&Record> for Answer {
-    fn from(record: &Record) -> Self {
-        let hosts =
-            record.shortlist.iter().map(|host| RankedHost { uuid: host.uuid, score: host.score });
+impl Answer {
+    fn new(record: &Record, request: &Request) -> Self {
+        let failed = |host| Some(request.facts.as_ref()?.get(host)?.failed_builds);
+        let hosts = record.shortlist.iter().map(|host| RankedHost {
+            uuid: host.uuid,
+            score: host.score,
+            failed_builds: failed(&host.uuid).filter(|count| *count > 0),
+        });
         Self { id: record.id, hosts: hosts.collect(), rejected: record.rejected() }
     }
 }

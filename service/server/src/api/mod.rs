@@ -20,6 +20,7 @@ mod projects;
 mod ratios;
 mod round;
 mod samples;
+mod scope;
 mod self_service;
 mod shadow;
 mod status;

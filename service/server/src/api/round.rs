@@ -16,6 +16,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::scope::Scope;
 use crate::flavor::{self, ExtraSpecs};
 use crate::schedulers::SchedulerReport;
 use crate::store::decisions::{Shim, ShimMode};
@@ -53,7 +54,13 @@ pub struct RoundBody {
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, String>)]
     extra_specs: ExtraSpecs,
-    candidates: Vec<HostId>,
+    /// The hosts that Nova's other filters left. Required, unless there is a `scope`.
+    candidates: Option<Vec<HostId>>,
+    /// Lets Berth find the candidates. If they lack room for all `count` instances it answers at
+    /// once with no hosts, and stores nothing.
+    scope: Option<Scope>,
+    /// An earlier decision of this request, whose hosts Nova has not used and never will.
+    withdraws: Option<DecisionId>,
     #[serde(default)]
     operation: Operation,
     /// Alternates that Nova can use. 2 by default.
@@ -95,6 +102,8 @@ pub struct RoundBody {
 pub struct Round {
     pub request: Request,
     pub call: Call,
+    pub scope: Option<Scope>,
+    pub withdraws: Option<DecisionId>,
     pub shim: Shim,
     pub scheduler: Option<SchedulerReport>,
     pub wait: Option<Duration>,
@@ -111,7 +120,9 @@ impl RoundBody {
         Invalid::unless(count <= MOST_INSTANCES, "count", most(MOST_INSTANCES))?;
         Invalid::unless(placed <= MOST_INSTANCES.into(), "placed", most(MOST_INSTANCES))?;
         Invalid::unless(spares <= MOST_SPARES, "spares", most(MOST_SPARES))?;
-        let few_enough = self.candidates.len() <= MOST_CANDIDATES;
+        let one_of_them = self.candidates.is_some() != self.scope.is_some();
+        Invalid::unless(one_of_them, "candidates", "is required, unless there is a `scope`")?;
+        let few_enough = self.candidates.as_ref().is_none_or(|all| all.len() <= MOST_CANDIDATES);
         Invalid::unless(few_enough, "candidates", most(MOST_CANDIDATES as u32))?;
         let max_per_host = self.group.as_ref().and_then(|group| group.max_per_host).unwrap_or(1);
         Invalid::unless(max_per_host > 0, "group.max_per_host", "must be at least 1")?;
@@ -136,7 +147,7 @@ impl RoundBody {
             flavor: self.flavor.and_then(|name| name.parse().ok()),
             one_per_host: self.one_per_host,
             wants_pci: self.pci,
-            candidates: Some(self.candidates),
+            candidates: self.candidates,
             facts: self.facts,
             cell: self.cell,
             source_cell: self.source_cell,
@@ -159,6 +170,8 @@ impl RoundBody {
         Ok(Round {
             request,
             call,
+            scope: self.scope,
+            withdraws: self.withdraws,
             shim: self.shim,
             scheduler: self.scheduler,
             wait,

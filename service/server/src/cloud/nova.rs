@@ -105,10 +105,15 @@ impl Migration {
 pub struct Service {
     pub host: String,
     status: String,
+    state: Option<String>,
     pub zone: Option<String>,
 }
 
 impl Service {
+    pub fn is_down(&self) -> bool {
+        self.state.as_deref() == Some("down")
+    }
+
     pub fn cell_is_down(&self) -> bool {
         self.status == "UNKNOWN"
     }

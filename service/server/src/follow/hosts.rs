@@ -140,6 +140,7 @@ fn label(hosts: &mut Vec<Host>, aggregates: &[Aggregate], services: &[Service]) 
             }
         }
         host.aggregates = aggregates.iter().filter_map(|found| found.name.parse().ok()).collect();
+        host.is_down = service.is_some_and(|service| service.is_down());
         service.is_some_and(|service| !service.cell_is_down())
     });
 }

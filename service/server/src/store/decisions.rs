@@ -11,12 +11,14 @@ use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId, Request
 use berth_engine::instance::Belonging;
 use berth_engine::search::Search;
 use berth_engine::size::Size;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
 use sqlx::{PgConnection, PgPool};
 use utoipa::ToSchema;
 use uuid::Uuid;
+
+use super::host_numbers::{self, HostNumbers};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Term {
@@ -133,31 +135,6 @@ impl HoldEnd {
     }
 }
 
-#[derive(Default)]
-pub(super) struct HostNumbers(HashMap<HostId, i32>);
-
-impl HostNumbers {
-    async fn of(&mut self, connection: &mut PgConnection, hosts: &[HostId]) -> Result<Vec<i32>> {
-        loop {
-            if let Some(numbers) = hosts.iter().map(|host| self.0.get(host).copied()).collect() {
-                return Ok(numbers);
-            }
-            let new = hosts.iter().filter(|host| !self.0.contains_key(host)).map(|host| host.0);
-            let rows: Vec<(Uuid, i32)> = sqlx::query_as(
-                "WITH known AS (SELECT uuid, number FROM host_numbers WHERE uuid = ANY($1)),
-                      added AS (INSERT INTO host_numbers (uuid)
-                                SELECT unnest($1) EXCEPT SELECT uuid FROM known
-                                RETURNING uuid, number)
-                 SELECT * FROM known UNION ALL SELECT * FROM added",
-            )
-            .bind(new.collect::<Vec<_>>())
-            .fetch_all(&mut *connection)
-            .await?;
-            self.0.extend(rows.into_iter().map(|(uuid, number)| (HostId(uuid), number)));
-        }
-    }
-}
-
 /// A decision that paused for spares is stored twice under one id, and the last one stands.
 pub(super) async fn save(
     connection: &mut PgConnection,
@@ -165,8 +142,7 @@ pub(super) async fn save(
     numbers: &mut HostNumbers,
 ) -> Result<()> {
     let (mut ids, mut requests, mut instances, mut holds) = (vec![], vec![], vec![], vec![]);
-    let (mut docs, mut hosts, mut ends) = (vec![], vec![], vec![0]);
-    let (mut projects, mut refusals) = (vec![], vec![]);
+    let (mut docs, mut hosts, mut projects, mut refusals) = (vec![], vec![], vec![], vec![]);
     let mut seen = HashSet::default();
     for NewDecision { record, hosts: listed } in decisions.iter().rev() {
         if seen.insert(record.id) {
@@ -177,19 +153,17 @@ pub(super) async fn save(
             projects.push(record.belonging.project.as_str());
             refusals.push(record.unplaced > 0);
             docs.push(serde_json::to_string(record)?);
-            hosts.append(&mut numbers.of(connection, listed).await?);
-            ends.push(i32::try_from(hosts.len())?);
+            hosts.push(numbers.pack(connection, listed).await?);
         }
     }
     if ids.is_empty() {
         return Ok(());
     }
-    // Postgres has no ragged arrays, so all the hosts travel in one and each row takes its slice.
     sqlx::query(
-        "INSERT INTO decisions (id, request, instance, project, refused, hold, doc, hosts)
-         SELECT id, request, instance, project, refused, hold, doc::json, ($6::integer[])[start + 1 : stop]
-         FROM unnest($1, $2, $3, $4, $5, $7, $8, $9, $10)
-              AS new (id, request, instance, hold, doc, start, stop, project, refused)
+        "INSERT INTO decisions (id, request, instance, hold, doc, hosts, project, refused)
+         SELECT id, request, instance, hold, doc::json, hosts, project, refused
+         FROM unnest($1, $2, $3, $4, $5, $6, $7, $8)
+              AS new (id, request, instance, hold, doc, hosts, project, refused)
          ON CONFLICT (id) DO UPDATE
          SET hold = coalesce(excluded.hold, decisions.hold), refused = excluded.refused,
              doc = excluded.doc, hosts = excluded.hosts",
@@ -200,8 +174,6 @@ pub(super) async fn save(
     .bind(holds)
     .bind(docs)
     .bind(hosts)
-    .bind(&ends[..ids.len()])
-    .bind(&ends[1..])
     .bind(projects)
     .bind(refusals)
     .execute(connection)
@@ -247,12 +219,9 @@ pub struct Filter {
 
 /// Newest first.
 pub async fn find(pool: &PgPool, filter: &Filter, limit: u32) -> sqlx::Result<Vec<StoredDecision>> {
-    type Row = (Json<Record>, Option<Uuid>, Vec<Uuid>, Option<Json<HoldEnd>>);
+    type Row = (Json<Record>, Option<Uuid>, Vec<u8>, Option<Json<HoldEnd>>);
     let rows: Vec<Row> = sqlx::query_as(
-        "SELECT decisions.doc, decisions.hold,
-                ARRAY(SELECT uuid FROM unnest(hosts) WITH ORDINALITY AS listed (number, position)
-                      JOIN host_numbers USING (number) ORDER BY position),
-                hold_ends.doc
+        "SELECT decisions.doc, decisions.hold, hosts, hold_ends.doc
          FROM decisions LEFT JOIN hold_ends USING (hold)
          WHERE ($1::uuid IS NULL OR id = $1) AND ($2::uuid IS NULL OR instance = $2)
            AND ($3::text IS NULL OR request = $3) AND ($4::uuid IS NULL OR id < $4)
@@ -270,8 +239,10 @@ pub async fn find(pool: &PgPool, filter: &Filter, limit: u32) -> sqlx::Result<Ve
     .bind(filter.refused)
     .fetch_all(pool)
     .await?;
-    let decision = |(Json(record), hold, hosts, hold_end): Row| {
-        let mut hosts = hosts.into_iter().map(HostId);
+    let packed: Vec<&[u8]> = rows.iter().map(|(_, _, hosts, _)| hosts.as_slice()).collect();
+    let hosts = host_numbers::unpack(pool, &packed).await?;
+    let decision = |((Json(record), hold, _, hold_end), hosts): (Row, Vec<HostId>)| {
+        let mut hosts = hosts.into_iter();
         let mut take = |count| hosts.by_ref().take(count).collect();
         StoredDecision {
             outranked: take(record.outranked),
@@ -280,5 +251,5 @@ pub async fn find(pool: &PgPool, filter: &Filter, limit: u32) -> sqlx::Result<Ve
             record: Record { hold: hold.map(DecisionId), ..record },
         }
     };
-    Ok(rows.into_iter().map(decision).collect())
+    Ok(rows.into_iter().zip(hosts).map(decision).collect())
 }

@@ -4,6 +4,7 @@
 //! writes are serial across all replicas. Those that arrive together share a commit.
 
 pub mod decisions;
+mod host_numbers;
 pub mod leadership;
 mod log;
 pub mod notes;

@@ -87,7 +87,7 @@ pub(super) async fn save(connection: &mut PgConnection, changes: &[Change]) -> R
             }
             let statement = format!(
                 "WITH deleted AS (DELETE FROM {table} WHERE key = ANY($1))
-                 INSERT INTO {table} (key, doc) SELECT * FROM unnest($2, $3::text[]::jsonb[])
+                 INSERT INTO {table} (key, doc) SELECT key, doc::json FROM unnest($2, $3) AS new (key, doc)
                  ON CONFLICT (key) DO UPDATE SET doc = excluded.doc"
             );
             let query = sqlx::query(&statement).bind(deleted).bind(keys).bind(docs);

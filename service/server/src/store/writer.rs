@@ -15,9 +15,9 @@ use sqlx::{Executor, PgConnection};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
-use super::decisions::{self, HostNumbers};
+use super::host_numbers::HostNumbers;
 use super::log::{self, Head};
-use super::{Pending, Stamp, Status, Txn, policies, records};
+use super::{Pending, Stamp, Status, Txn, decisions, policies, records};
 
 /// How often an idle replica looks for the others' writes.
 const POLL: Duration = Duration::from_millis(100);
