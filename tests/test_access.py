@@ -70,13 +70,19 @@ def test_every_route_against_every_kind_of_user(cloud, berth, caller, deployment
     logs = "".join(replica.log() for replica in deployment.replicas)
     assert not any(user.token in logs for user in [berth, *admins, *readers, *strangers])
     assert deployment.lab.password not in logs
+    changes = [line for line in logs.splitlines() if " changed " in line]
+    assert any("caller=user:u-" in line and "call=PATCH /v1/policy" in line for line in changes)
+    assert not any("dry-run" in line or "GET" in line for line in changes)
 
 
 def test_a_project_manages_its_own_rules_up_to_the_allowed_level(cloud, berth, caller):
     own, other = cloud.projects("own", "other")
     member, reader = caller("member", project=own), caller("reader", project=own)
-    berth.set_rules(own, enemies(other, level="rack"))
     berth.patch("/v1/policy", {"self_service_level": "host"})
+    path = f"/v1/projects/{own.id}/isolation"
+    version = member.request("GET", path).headers["ETag"]
+    berth.set_rules(own, enemies(other, level="rack"))
+    assert member.request("GET", path).headers["ETag"] == version
 
     reply = member.set_rules(own, alone())
 

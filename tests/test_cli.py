@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
+from harness.berth import alone, enemies
 from harness.deployment import BERTH_BIN
+from harness.waiting import wait_for
 
 
 @pytest.fixture
@@ -40,6 +42,23 @@ def test_names_are_looked_up_in_the_cloud(cloud, berth, run):
     assert server.id in run("explain", "web (1)", OS_CLOUD="admin")
     asked = run("what-if", "--project", shop.name, "--flavor", flavor, "-f", "json", OS_CLOUD="admin")
     assert json.loads(asked)["lawful_hosts"] == 1
+    told = run("what-if", "--project", shop.id, "--vcpus", "1", "--ram", "1", BERTH_TOKEN=berth.token)
+    assert f"rule of project {bank.name} at" in told
+
+
+def test_what_if_knows_a_new_projects_domain_and_leaves_out_hosts_that_are_down(cloud, berth):
+    def hosts_for(project):
+        return berth.post("/v1/what-if", {"project": project.id, "vcpus": 1, "ram_mib": 1})["lawful_hosts"]
+
+    hosts = cloud.use(3)
+    bank, domain = cloud.project("bank"), cloud.domain("rivals")
+    berth.set_rules(bank, enemies(domains=[domain]))
+    taken = bank.boot().host
+    cloud.force_down(next(host for host in hosts if host != taken))
+    berth.catch_up(cloud)
+
+    wait_for("the host to be down", lambda: hosts_for(bank) == 2)
+    assert hosts_for(cloud.project("new", domain=domain)) == 1
 
 
 def test_doctor(cloud, lab, deployment, berth, run, tmp_path):
@@ -52,6 +71,17 @@ def test_doctor(cloud, lab, deployment, berth, run, tmp_path):
     shim.write_text(f"[berth]\ntoken_file = {lab.token_file}\n")
     cloud.use(2)
     project = cloud.project("tenant")
+    other = {"name": "other", "shim_version": "1", "enforcement": "enforced", "on_outage": "pass"}
+    other |= {
+        "filters": ["BerthFilter"],
+        "weighers": ["nova_berth.BerthWeigher"],
+        "max_placement_results": 99,
+    }
+    berth.ask(project, [], scheduler=other)
+    berth.set_rules(project, alone())
+    checks = doctor(**deployment.env)
+    assert "runs on controller and has not called" in checks["scheduler calls"]["found"]
+    assert "other can break any rule" in checks["outages"]["found"]
     project.boot(cloud.flavor(level=6))
 
     checks = doctor(**deployment.env)

@@ -1,7 +1,9 @@
 //! Calls a running Berth, for the commands that act on one.
 
+use std::fmt::Display;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +19,8 @@ use crate::exit::Exit;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// An edit has to start again only because another has succeeded.
+const MOST_RESTARTS: usize = 200;
 
 // Where the service is. A doc comment here would replace the help of each command that has these.
 #[derive(clap::Args)]
@@ -110,7 +114,10 @@ impl Client {
         let is_http = ["http://", "https://"].iter().any(|scheme| url.starts_with(scheme));
         Exit::Invalid
             .unless(is_http, "the service's address must start with https:// or http://")?;
-        let mut token = HeaderValue::from_str(token.trim()).context("the token is not valid")?;
+        let token = token.trim_start_matches('\u{feff}').trim();
+        let is_token = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+        Exit::Denied.unless(is_token, "the token must be one word, in ASCII and on one line")?;
+        let mut token = HeaderValue::from_str(token)?;
         token.set_sensitive(true);
         // A redirect or a proxy would be handed the token.
         let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
@@ -142,13 +149,13 @@ impl Client {
     }
 
     /// A call on a document that has versions. A `change` is a body and the version that it is for.
-    pub async fn versioned(
+    pub async fn versioned<V: Display + FromStr>(
         &self,
         method: Method,
         path: &str,
-        change: Option<(&Value, u32)>,
-    ) -> Result<(Value, u32)> {
-        let mut request = self.request(method, path, change.map(|(body, _)| body));
+        change: Option<(&Value, V)>,
+    ) -> Result<(Value, V)> {
+        let mut request = self.request(method, path, change.as_ref().map(|(body, _)| *body));
         if let Some((_, version)) = change {
             request = request.header(IF_MATCH, format!("\"{version}\""));
         }
@@ -159,6 +166,19 @@ impl Client {
             tag.and_then(|tag| tag.trim_start_matches("W/").trim_matches('"').parse().ok());
         let version = version.with_context(|| format!("the answer to {path} has no version"))?;
         Ok((response.json().await?, version))
+    }
+
+    /// Reads a document, edits it and writes it back. If somebody else writes in between, it starts
+    /// again from what they wrote.
+    pub async fn edit(&self, path: &str, edit: impl Fn(Value) -> Result<Value>) -> Result<Value> {
+        let mut restarts = 0..MOST_RESTARTS;
+        loop {
+            let (document, version) = self.versioned::<String>(Method::GET, path, None).await?;
+            match self.versioned(Method::PUT, path, Some((&edit(document)?, version))).await {
+                Err(error) if Exit::of(&error) == Exit::Conflict && restarts.next().is_some() => {}
+                written => return Ok(written?.0),
+            }
+        }
     }
 
     fn request(&self, method: Method, path: &str, body: Option<&impl Serialize>) -> RequestBuilder {

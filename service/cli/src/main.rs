@@ -87,6 +87,6 @@ fn run() -> anyhow::Result<()> {
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
     let lines: Vec<String> = format!("{error:#}").lines().map(view::printable).collect();
-    eprintln!("berth: {}", lines.join("\n"));
+    output::note(format_args!("berth: {}", lines.join("\n")));
     ExitCode::from(Exit::of(&error) as u8)
 }

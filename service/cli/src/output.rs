@@ -27,6 +27,11 @@ pub fn line(text: impl std::fmt::Display) -> anyhow::Result<()> {
     save_or_print(None, |out| writeln!(out, "{text}"))
 }
 
+/// On standard error. Unlike `eprintln!`, it does not panic if the reader has left.
+pub fn note(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     line(serde_json::to_string_pretty(value)?)
 }

@@ -78,7 +78,7 @@ impl<'a> View<'a> {
                 }
             }
         }
-        self.notes.iter().for_each(|note| eprintln!("{}", printable(note)));
+        self.notes.iter().for_each(|note| output::note(printable(note)));
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The checks of `berth doctor` that need no running service: the settings, the database, the
 //! cloud and Prometheus. They only read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
@@ -122,6 +122,8 @@ pub struct Survey {
     pub hosts: Vec<Arc<Host>>,
     /// By flavor name.
     pub levels: BTreeMap<String, f64>,
+    /// The hosts on which nova-scheduler is up.
+    pub schedulers: BTreeSet<String>,
 }
 
 pub async fn cloud(login: Login, settings: &Settings, checks: &mut Vec<Check>) -> Option<Survey> {
@@ -215,7 +217,7 @@ async fn survey(cloud: &Cloud, checks: &mut Vec<Check>) -> Result<Survey> {
         let found = format!("boots of {} fail: the level is not valid", some_of(&unreadable));
         checks.push(Outcome::Failed.of("flavors", found, "set `berth:cpu_level` from 1 to 1000"));
     }
-    Ok(Survey { hosts, levels })
+    Ok(Survey { hosts, levels, schedulers: cloud.schedulers().await? })
 }
 
 /// Asks Prometheus itself.

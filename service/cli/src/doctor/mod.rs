@@ -3,6 +3,7 @@
 mod nova;
 mod oslo;
 mod running;
+mod shim;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -67,7 +68,7 @@ async fn examine(
     match &service {
         Ok(service) => checks.extend(service.checks(survey.as_ref())?),
         Err(error) => {
-            let is_needed = conf.as_ref().is_ok_and(|c| nova::depends_on_berth(c).unwrap_or(false));
+            let is_needed = conf.as_ref().is_ok_and(|c| shim::depends_on_berth(c).unwrap_or(false));
             checks.extend(no_service(error, is_needed));
         }
     }

@@ -5,9 +5,10 @@ use berth_server::doctor::{Check, Outcome, some_of};
 use serde::Deserialize;
 
 use super::oslo::Conf;
+use super::shim;
 
-const SECTION: &str = "filter_scheduler";
-const FILTER: &str = "BerthFilter";
+pub const SECTION: &str = "filter_scheduler";
+pub const FILTER: &str = "BerthFilter";
 const STOCK_FILTERS: &str = "nova.scheduler.filters.all_filters";
 const STOCK_WEIGHERS: &str = "nova.scheduler.weights.all_weighers";
 const USUAL_PLACEMENT_RESULTS: usize = 1000;
@@ -81,23 +82,12 @@ impl Scheduler {
     }
 }
 
-fn number<T: std::str::FromStr>(name: &str, value: Option<String>) -> Result<Option<T>> {
+pub fn number<T: std::str::FromStr>(name: &str, value: Option<String>) -> Result<Option<T>> {
     let parse = |text: String| {
         let problem = || format!("`{name}` is not a number; a comment needs a line of its own");
         text.trim().parse().ok().with_context(problem)
     };
     value.filter(|text| !text.is_empty()).map(parse).transpose()
-}
-
-/// Whether boots fail while Berth is down.
-pub fn depends_on_berth(conf: &Conf) -> Result<bool> {
-    let is = |name, default: &str| {
-        anyhow::Ok(conf.get("berth", name)?.is_none_or(|value| value == default))
-    };
-    let filters = conf.list(SECTION, "enabled_filters")?.unwrap_or_default();
-    Ok(filters.iter().any(|name| name == FILTER)
-        && is("mode", "enforce")?
-        && is("on_outage", "refuse")?)
 }
 
 pub fn checks(conf: &Conf, hosts: Option<usize>, applies_ratios: bool) -> Result<Vec<Check>> {
@@ -125,7 +115,7 @@ pub fn checks(conf: &Conf, hosts: Option<usize>, applies_ratios: bool) -> Result
         let fix = "remove `[filter_scheduler] host_subset_size`";
         Outcome::Warning.of("host_subset_size (nova.conf)", found, fix)
     }));
-    checks.push(shim(conf)?);
+    checks.extend(shim::checks(conf)?);
     Ok(checks)
 }
 
@@ -145,28 +135,6 @@ fn available_filters(conf: &Conf) -> Result<Check> {
          nova_berth.BerthFilter"
     );
     Ok(Outcome::Failed.of(check, found, fix))
-}
-
-fn shim(conf: &Conf) -> Result<Check> {
-    let check = "shim (nova.conf)";
-    let mode = conf.get("berth", "mode")?.unwrap_or("enforce".into());
-    let on_outage = conf.get("berth", "on_outage")?.unwrap_or("refuse".into());
-    let has_token = ["token", "token_file"].iter().any(|name| conf.is_set("berth", name));
-    Ok(if !["enforce", "shadow", "off"].contains(&&*mode) {
-        let fix = "set `[berth] mode` to enforce, shadow or off";
-        Outcome::Failed.of(check, format!("`{mode}` is not a mode"), fix)
-    } else if !["refuse", "pass"].contains(&&*on_outage) {
-        let fix = "set `[berth] on_outage` to refuse or pass";
-        Outcome::Failed.of(check, format!("`on_outage` is `{on_outage}`"), fix)
-    } else if mode == "off" {
-        Outcome::Warning.of(check, "it is off, and never calls", "set `[berth] mode = shadow`")
-    } else if !has_token {
-        let fix = "run `berth tokens create nova --scope scheduler --out FILE`, and set \
-                   `[berth] token_file`";
-        Outcome::Failed.of(check, "it has no token", fix)
-    } else {
-        Check::ok(check, format!("mode is {mode}, and on_outage is {on_outage}"))
-    })
 }
 
 /// Each file is judged alone, since they may be different hosts'. To Nova, 0 is not set.

@@ -3,7 +3,7 @@
 //!
 //! An error gives a line's number and never its text, which can hold a password.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -33,7 +33,12 @@ impl Conf {
     }
 
     pub fn has_section(&self, section: &str) -> bool {
-        self.0.iter().any(|(_, options)| options.keys().any(|(known, _)| known == section))
+        !self.names(section).is_empty()
+    }
+
+    pub fn names(&self, section: &str) -> BTreeSet<&str> {
+        let keys = self.0.iter().flat_map(|(_, options)| options.keys());
+        keys.filter(|(known, _)| known == section).map(|(_, name)| name.as_str()).collect()
     }
 
     pub fn is_set(&self, section: &str, name: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Checks of what a running service reports: its hosts, their ratios, and the schedulers that call.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use anyhow::{Result, anyhow};
 use berth_server::doctor::{Check, Outcome, Survey, pulled, some_of};
@@ -15,12 +15,12 @@ use crate::view::{items, text};
 
 const LONGEST_SILENCE: TimeDelta = TimeDelta::days(1);
 const LONGEST_LAG: TimeDelta = TimeDelta::minutes(15);
-/// What `ratios.cpu.max` means when it is null.
-const USUAL_CPU_BOUND: f64 = 16.0;
 
 pub struct Service {
     pub status: Value,
     policy: Value,
+    /// The policy's keys that match no host.
+    unmatched: Vec<String>,
     hosts: Vec<Value>,
     ratios: Value,
     prometheus: Value,
@@ -36,9 +36,13 @@ fn names<'a>(hosts: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
 
 impl Service {
     pub async fn read(client: &Client) -> Result<Self> {
+        let status: Value = client.get("/v1/status").await?;
+        let in_force = format!("/v1/policy/versions/{}", status["policy_version"]);
+        let mut version: Value = client.get(&in_force).await?;
         Ok(Self {
-            status: client.get("/v1/status").await?,
-            policy: client.get("/v1/policy").await?,
+            status,
+            policy: version["policy"].take(),
+            unmatched: items(&version["unmatched"]).iter().map(text).collect(),
             hosts: items(&client.get::<Value>("/v1/hosts").await?["hosts"]).to_vec(),
             ratios: client.get("/v1/ratios").await?,
             prometheus: match client.get("/v1/prometheus").await {
@@ -73,8 +77,10 @@ impl Service {
             checks.push(Outcome::NotChecked.of("racks, levels", "Berth knows no host", fix));
         } else {
             checks.extend([self.racks(), self.levels(survey), self.overwritten()]);
+            checks.extend(self.policy_names());
         }
-        checks.push(self.calls());
+        checks.push(self.calls(survey));
+        checks.extend(self.outages());
         for each in items(&self.status["schedulers"]) {
             checks.extend(Scheduler::deserialize(each)?.checks(self.host_count()));
         }
@@ -123,12 +129,10 @@ impl Service {
         let standings = items(&self.ratios["hosts"]).iter();
         let managed = standings.filter(|host| host["cpu"]["mode"] == "apply");
         let managed = managed.filter(|_| self.ratios["guarded"] == true);
-        let managed: HashSet<&Value> = managed.map(|host| &host["uuid"]).collect();
-        let bound = self.policy["ratios"]["cpu"]["max"].as_f64().unwrap_or(USUAL_CPU_BOUND);
-        let reach = |host: &Value| match managed.contains(&host["uuid"]) {
-            true => Some(bound),
-            false => host["cpu_ratio"].as_f64(),
-        };
+        let bounds: HashMap<&Value, Option<f64>> =
+            managed.map(|host| (&host["uuid"], host["cpu"]["max"].as_f64())).collect();
+        let reach =
+            |host: &Value| bounds.get(&host["uuid"]).copied().unwrap_or(host["cpu_ratio"].as_f64());
         let reaches: Vec<f64> = self.hosts.iter().filter_map(reach).collect();
         let capped = survey.levels.iter().filter_map(|(flavor, level)| {
             let hosts = reaches.iter().filter(|reach| *reach < level).count();
@@ -161,8 +165,32 @@ impl Service {
         Outcome::Failed.of("fixed ratios", found, fix)
     }
 
-    fn calls(&self) -> Check {
+    fn policy_names(&self) -> Option<Check> {
+        let found = format!("these match no host: {}", some_of(&self.unmatched));
+        let fix = "correct or remove them with `berth policy set`";
+        (!self.unmatched.is_empty()).then(|| Outcome::Warning.of("policy", found, fix))
+    }
+
+    fn outages(&self) -> Option<Check> {
+        let schedulers = items(&self.status["schedulers"]).iter();
+        let passing = names(
+            schedulers
+                .filter(|each| each["on_outage"] == "pass" && each["enforcement"] != "shadow"),
+        );
+        let found = format!("while Berth is down, {} can break any rule", some_of(&passing));
+        let fix = "set `[berth] on_outage = refuse`";
+        (!passing.is_empty() && self.status["rules"] != 0)
+            .then(|| Outcome::Warning.of("outages", found, fix))
+    }
+
+    fn calls(&self, survey: Option<&Survey>) -> Check {
         let (check, schedulers) = ("scheduler calls", items(&self.status["schedulers"]));
+        // Only Nova knows of a scheduler that has no shim, or whose shim is off.
+        let callers = names(schedulers);
+        let running = survey.into_iter().flat_map(|survey| &survey.schedulers);
+        let silent: Vec<_> = running
+            .filter(|host| !callers.iter().any(|name| name.eq_ignore_ascii_case(host)))
+            .collect();
         let has_rules = self.status["rules"] != 0;
         let fix = "boot a VM; if no call comes, check `[berth] urls` and nova-scheduler's log";
         if schedulers.is_empty() {
@@ -170,11 +198,18 @@ impl Service {
             Outcome::failed_if(serious).of(check, "none has called, so no rule is enforced", fix)
         } else if schedulers.iter().all(|each| is_older(&each["last_call"], LONGEST_SILENCE)) {
             Outcome::Warning.of(check, "none has called for over a day", fix)
+        } else if !silent.is_empty() {
+            let found = format!(
+                "nova-scheduler runs on {} and has not called, so boots there may break any rule",
+                some_of(&silent)
+            );
+            let fix = "boot a few VMs; if it stays silent, check its nova.conf with --nova-conf";
+            Outcome::Warning.of(check, found, fix)
         } else if let Some(why) = self.status["not_enforced"].as_str() {
             let fix = "once you agree with `berth shadow`, set `[berth] mode = enforce`";
             Outcome::Warning.of(check, format!("rules are not enforced: {why}"), fix)
         } else {
-            Check::ok(check, format!("enforced by {}", some_of(&names(schedulers))))
+            Check::ok(check, format!("enforced by {}", some_of(&callers)))
         }
     }
 }

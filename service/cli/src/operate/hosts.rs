@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Session;
 use crate::client::path;
-use crate::view::{View, keyed, rows};
+use crate::view::{View, items, keyed, rows};
 
 const COLUMNS: [&str; 10] = [
     "name",
@@ -32,9 +32,15 @@ const DETAILS: [&str; 7] = [
 pub enum Command {
     /// List hosts
     List {
-        /// Only in the zone or rack of this name
-        #[arg(long, value_name = "NAME", visible_aliases = ["zone", "rack"])]
+        /// Only in the domain of this name, at any level
+        #[arg(long, value_name = "NAME")]
         domain: Option<String>,
+        /// Only in this availability zone
+        #[arg(long, value_name = "NAME")]
+        zone: Option<String>,
+        /// Only in this rack
+        #[arg(long, value_name = "NAME")]
+        rack: Option<String>,
         /// Only in this aggregate
         #[arg(long, value_name = "NAME")]
         aggregate: Option<String>,
@@ -54,14 +60,19 @@ pub enum Command {
 
 pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
-        Command::List { domain, aggregate, project, empty } => {
+        Command::List { domain, zone, rack, aggregate, project, empty } => {
             let filters = [
                 ("domain", domain),
                 ("aggregate", aggregate),
                 session.project_filter(project).await?,
                 ("empty", empty.then(|| "true".into())),
             ];
-            let list = session.get(&path(&["hosts"], &filters)?).await?;
+            let mut list = session.get(&path(&["hosts"], &filters)?).await?;
+            for (level, name) in [("zone", zone), ("rack", rack)] {
+                if let (Some(name), Some(hosts)) = (name, list["hosts"].as_array_mut()) {
+                    hosts.retain(|host| items(&host["domains"][level]).iter().any(|n| *n == name));
+                }
+            }
             View::of(&list).table(&COLUMNS, rows(&list["hosts"], &COLUMNS)).print(session.format)
         }
         Command::Show { host } => {

@@ -37,6 +37,9 @@ pub enum Command {
         owner: String,
         /// JSON or YAML, as `show` prints it. `-` is standard input
         file: PathBuf,
+        /// Fail unless the rules are still at the version that `show` gave
+        #[arg(long, value_name = "VERSION")]
+        if_match: Option<String>,
     },
 }
 
@@ -64,7 +67,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::List { project } => {
             let filter = session.project_filter(project.clone()).await?;
             let list = session.get(&path(&["isolation"], &[filter])?).await?;
-            return print(session, &list, &list["owners"]).await;
+            return print(session, &list, &list["owners"], None).await;
         }
         Command::Show { owner } | Command::Set { owner, .. } => owner,
         Command::Add(edit) | Command::Remove(edit) => &edit.owner,
@@ -76,24 +79,33 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Owner::Group(name) => ("groups", name.as_str()),
     };
     let at = path(&[kind, id, "isolation"], &[])?;
-    let body = match &command {
-        Command::Set { file, .. } => Some(with_ids(session, read_document(file)?).await?),
+    let (answer, version) = match &command {
         Command::Add(edit) | Command::Remove(edit) => {
-            let named = rule(session, edit).await?;
             // A project sees only the rules that it set, and an operator must not add to those.
             let is_project = session.status().await.is_err_and(|e| Exit::of(&e) == Exit::Denied);
-            let mut rules = serde_json::from_value(session.get(&at).await?["rules"].take())?;
-            match command {
-                Command::Add(_) => add(&mut rules, Rule { self_service: is_project, ..named }),
-                _ => remove(&mut rules, &named)?,
-            }
-            Some(json!({ "rules": rules }))
+            let named = Rule { self_service: is_project, ..rule(session, edit).await? };
+            let edited = |mut document: Value| {
+                let mut rules = serde_json::from_value(document["rules"].take())?;
+                match command {
+                    Command::Add(_) => add(&mut rules, &owner, named.clone())?,
+                    _ => remove(&mut rules, &named)?,
+                }
+                Ok(json!({ "rules": rules }))
+            };
+            (session.client.edit(&at, edited).await?, None)
         }
-        Command::List { .. } | Command::Show { .. } => None,
+        Command::Set { file, if_match, .. } => {
+            let body = with_ids(session, read_document(file)?).await?;
+            let change = Some((&body, if_match.clone().unwrap_or("*".into())));
+            (session.client.versioned(Method::PUT, &at, change).await?.0, None)
+        }
+        Command::List { .. } | Command::Show { .. } => {
+            let (answer, version) =
+                session.client.versioned::<String>(Method::GET, &at, None).await?;
+            (answer, Some(version))
+        }
     };
-    let method = if body.is_some() { Method::PUT } else { Method::GET };
-    let answer: Value = session.client.call(method, &at, body.as_ref()).await?;
-    print(session, &answer, &json!([{"owner": owner, "rules": answer["rules"]}])).await
+    print(session, &answer, &json!([{"owner": owner, "rules": answer["rules"]}]), version).await
 }
 
 async fn party(session: &Session, name: &str) -> Result<Owner> {
@@ -142,7 +154,11 @@ fn listed(rule: &Rule) -> usize {
 }
 
 /// A second `friends` rule would narrow the first, since all rules hold. So the lists are joined.
-fn add(rules: &mut Vec<Rule>, new: Rule) {
+fn add(rules: &mut Vec<Rule>, owner: &Owner, new: Rule) -> Result<()> {
+    let is_own_enemy = new.kind == Kind::Enemies
+        && matches!(owner, Owner::Project(id) if new.projects.contains(id));
+    let advice = "a rule never parts one project's own VMs; use a server group with anti-affinity";
+    Exit::Invalid.unless(!is_own_enemy, advice)?;
     match rules.iter_mut().find(|old| is_like(old, &new) && old.self_service == new.self_service) {
         Some(old) => {
             old.projects.extend(new.projects);
@@ -151,10 +167,24 @@ fn add(rules: &mut Vec<Rule>, new: Rule) {
         }
         None => rules.push(new),
     }
+    Ok(())
 }
 
 fn remove(rules: &mut Vec<Rule>, named: &Rule) -> Result<()> {
-    let before = rules.clone();
+    let (kind, level) = (named.kind, &named.level);
+    let alike: Vec<&Rule> = rules.iter().filter(|rule| is_like(rule, named)).collect();
+    let others = rules.iter().filter(|rule| rule.kind == kind);
+    let hint: String = others.map(|rule| format!("; one has --level {}", rule.level)).collect();
+    Exit::NotFound
+        .unless(!alike.is_empty(), format!("no `{kind}` rule is at {level} level{hint}"))?;
+    let projects =
+        named.projects.iter().filter(|id| !alike.iter().any(|r| r.projects.contains(id)));
+    let domains = named.domains.iter().filter(|id| !alike.iter().any(|r| r.domains.contains(id)));
+    let groups = named.groups.iter().filter(|id| !alike.iter().any(|r| r.groups.contains(id)));
+    let absent = projects.map(|id| id.as_str()).chain(domains.map(|id| id.as_str()));
+    let absent: Vec<&str> = absent.chain(groups.map(Name::as_str)).collect();
+    let missing = format!("the `{kind}` rule at {level} level does not list {}", absent.join(", "));
+    Exit::NotFound.unless(absent.is_empty(), missing)?;
     rules.retain_mut(|rule| {
         if !is_like(rule, named) {
             return true;
@@ -165,9 +195,7 @@ fn remove(rules: &mut Vec<Rule>, named: &Rule) -> Result<()> {
         // Losing one's last friend must not open the host to everybody.
         listed(named) > 0 && (rule.kind != Kind::Enemies || listed(rule) > 0)
     });
-    let lists = if listed(named) > 0 { " that lists them" } else { "" };
-    let missing = format!("there is no `{}` rule at {} level{lists}", named.kind, named.level);
-    Exit::NotFound.unless(*rules != before, missing)
+    Ok(())
 }
 
 /// As it is typed: a project bare, and a domain or a group with its prefix.
@@ -176,7 +204,12 @@ pub fn owner_cell(owner: &Value) -> Value {
     prefixed("domain").or(prefixed("group")).unwrap_or(owner["project"].clone())
 }
 
-async fn print(session: &Session, answer: &Value, owners: &Value) -> Result<()> {
+async fn print(
+    session: &Session,
+    answer: &Value,
+    owners: &Value,
+    version: Option<String>,
+) -> Result<()> {
     let owners = session.project_names().await.put_in(owners);
     let enforced = if answer["not_enforced"].is_null() { "yes" } else { "NO" };
     let (mut rows, mut notes) = (Vec::new(), Vec::new());
@@ -199,6 +232,7 @@ async fn print(session: &Session, answer: &Value, owners: &Value) -> Result<()> 
     notes.extend((broken > 0).then(|| {
         format!("Running VMs already break these rules ({broken}): see `berth violations`.")
     }));
+    notes.extend(version.map(|version| format!("This is version {version}.")));
     View::of(answer)
         .table(&["owner", "kind", "level", "listed", "set_by", "enforced"], rows)
         .notes(notes)

@@ -79,8 +79,8 @@ impl Session {
 
     /// For a uuid, a hypervisor's name, or the host of its nova-compute.
     pub async fn host(&self, name: &str) -> Result<String> {
-        if is_id(name) {
-            return Ok(name.trim().into());
+        if let Ok(uuid) = Uuid::try_parse(name.trim()) {
+            return Ok(uuid.to_string());
         }
         let found = self.get(&path(&["hosts"], &[("name", Some(name.into()))])?).await?;
         only("host", name, items(&found["hosts"]).iter().map(|host| text(&host["uuid"])).collect())
@@ -97,9 +97,17 @@ impl Session {
     /// Names only ease reading, so where they cannot be had the ids stay.
     pub async fn project_names(&self) -> Names {
         let mut names = Names::default();
-        if let (Format::Table | Format::Csv, Ok(Some(cloud))) = (self.format, self.cloud().await) {
+        if !matches!(self.format, Format::Table | Format::Csv) {
+            return names;
+        }
+        if let Ok(Some(cloud)) = self.cloud().await {
             let projects = cloud.projects_named(None).await.unwrap_or_default();
             names.add(projects.into_iter().map(|project| (project.id, project.name)).collect());
+        } else {
+            // These can be minutes old: good enough to show, and not to choose a project by.
+            let known = self.get("/v1/projects").await.unwrap_or_default();
+            let known = items(&known["projects"]).iter();
+            names.add(known.map(|each| (text(&each["id"]), text(&each["name"]))).collect());
         }
         names
     }
@@ -127,10 +135,13 @@ impl Names {
         self.0.extend(named.into_iter().filter(|(_, name)| uses[name] == 1));
     }
 
-    /// `value`, with a name for each id in it that has one.
+    /// `value`, with a name for each id in it that has one, in sentences too.
     pub fn put_in(&self, value: &Value) -> Value {
         match value {
-            Value::String(id) => self.0.get(id).unwrap_or(id).as_str().into(),
+            Value::String(words) => {
+                let name = |word| self.0.get(word).map_or(word, String::as_str);
+                words.split(' ').map(name).collect::<Vec<_>>().join(" ").into()
+            }
             Value::Array(values) => values.iter().map(|value| self.put_in(value)).collect(),
             Value::Object(fields) => {
                 fields.iter().map(|(key, value)| (key.clone(), self.put_in(value))).collect()

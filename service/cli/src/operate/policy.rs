@@ -72,7 +72,7 @@ pub struct Care {
 }
 
 pub async fn run(session: &Session, command: Command) -> Result<()> {
-    let (policy, now) = session.client.versioned(Method::GET, "/v1/policy", None).await?;
+    let (policy, now) = session.client.versioned::<u32>(Method::GET, "/v1/policy", None).await?;
     let (method, body, care) = match command {
         Command::Show { version: None } => return show(session, &policy, now),
         Command::Show { version: Some(n) } => return show(session, &earlier(session, n).await?, n),
@@ -123,7 +123,12 @@ fn patch(key: &str, value: &str) -> Result<Value> {
     let is_key = parts.len() <= DEEPEST_KEY && parts.iter().all(|part| !part.is_empty());
     Exit::Invalid
         .unless(is_key, format!("`{key}` is not a key; `berth policy show` lists them"))?;
-    let value = serde_json::from_str(value).unwrap_or_else(|_| json!(value));
+    let value = match serde_json::from_str(value) {
+        Err(error) if value.trim_start().starts_with(['[', '{']) => {
+            return Err(Exit::Invalid.with(format!("the value is not valid JSON: {error}")).into());
+        }
+        read => read.unwrap_or_else(|_| json!(value)),
+    };
     Ok(parts.into_iter().rev().fold(value, |value, part| json!({ part: value })))
 }
 
@@ -169,7 +174,16 @@ async fn history(session: &Session, limit: u32, before: Option<u32>) -> Result<(
 async fn diff(session: &Session, from: u32, to: u32, note: Option<String>) -> Result<()> {
     let found = session.get(&format!("/v1/policy/versions/{to}?from={from}")).await?;
     let changes = items(&found["changes"]).iter().map(change);
-    View::of(&found).table(&CHANGE, changes).notes(note).print(session.format)
+    View::of(&found)
+        .table(&CHANGE, changes)
+        .notes(note)
+        .notes(unmatched(&found))
+        .print(session.format)
+}
+
+fn unmatched(answer: &Value) -> impl Iterator<Item = String> {
+    let keys = items(&answer["unmatched"]).iter();
+    keys.map(|key| format!("`{}` matches no host, and so does nothing.", text(key)))
 }
 
 async fn dry_run(session: &Session, proposal: Value) -> Result<()> {
@@ -187,10 +201,16 @@ async fn dry_run(session: &Session, proposal: Value) -> Result<()> {
     let mut boots = rows(&session.names().await.put_in(&run["changed"]), &keys);
     let refusals = boots.iter_mut().flatten().filter(|host| host.is_null());
     refusals.for_each(|host| *host = "REFUSED".into());
+    let is_ratio = |change: &Value| text(&change["key"]).starts_with("ratios.");
+    let untried = items(&run["changes"]).iter().any(is_ratio).then_some(
+        "Ratios and forecasts stay as they are today: try those with `berth simulate overcommit`.",
+    );
     View::of(&run)
         .table(&keys, boots)
         .table(&CHANGE, items(&run["changes"]).iter().map(change))
         .fields(keyed(&run, &totals))
+        .notes(unmatched(&run))
+        .notes(untried)
         .notes(["This was a dry run: nothing has changed."])
         .print(session.format)?;
     let refused = &run["newly_refused"];

@@ -7,8 +7,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::Session;
-use crate::client::{Client, path};
+use crate::client::path;
 use crate::exit::Exit;
+use crate::output;
 use crate::view::{View, items, keyed, pick, text};
 
 const RESOURCES: [&str; 2] = ["cpu", "ram"];
@@ -49,9 +50,9 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::List => print(&selected(&session.get("/v1/ratios").await?, &[])),
         Command::Show { host } => show(session, &host).await,
         Command::Prometheus => prometheus(session).await,
-        Command::Resume { hosts } => print(&order(&session.client, "resume", &hosts).await?),
+        Command::Resume { hosts } => print(&order(session, "resume", &hosts).await?),
         Command::Restore { hosts } => {
-            let mut left = order(&session.client, "restore", &hosts).await?;
+            let mut left = order(session, "restore", &hosts).await?;
             let all = left.len();
             left.retain(|host| {
                 !host["error"].is_null() || RESOURCES.iter().any(|r| !host[r]["applied"].is_null())
@@ -60,32 +61,32 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             let why =
                 format!("{} of {all} hosts are not restored yet; Berth keeps trying", left.len());
             Exit::Problem.unless(left.is_empty(), why)?;
-            eprintln!("Restored {all} hosts.");
+            output::note(format_args!("Restored {all} hosts."));
             Ok(())
         }
     }
 }
 
-/// The hosts with one of these names or uuids, or all.
-fn selected(ratios: &Value, names: &[String]) -> Vec<Value> {
-    let named = |host: &Value, name: &String| {
-        host["name"] == name.trim() || host["uuid"] == name.trim().to_lowercase()
-    };
-    let hosts = ratios["hosts"].as_array().into_iter().flatten();
-    let wanted = |host: &&Value| names.is_empty() || names.iter().any(|name| named(host, name));
-    hosts.filter(wanted).cloned().collect()
+/// The hosts with one of these uuids, or all.
+fn selected(ratios: &Value, uuids: &[String]) -> Vec<Value> {
+    let wanted = |host: &&Value| uuids.is_empty() || uuids.iter().any(|id| host["uuid"] == *id);
+    items(&ratios["hosts"]).iter().filter(wanted).cloned().collect()
 }
 
 /// Waits until the order has been carried out, and returns the hosts that it was for.
-async fn order(client: &Client, action: &str, hosts: &[String]) -> Result<Vec<Value>> {
-    let body = json!({ "hosts": (!hosts.is_empty()).then_some(hosts) });
+async fn order(session: &Session, action: &str, names: &[String]) -> Result<Vec<Value>> {
+    let (client, mut hosts) = (&session.client, Vec::new());
+    for name in names {
+        hosts.push(session.host(name).await?);
+    }
+    let body = json!({ "hosts": (!hosts.is_empty()).then_some(&hosts) });
     client.call::<()>(Method::POST, &format!("/v1/ratios/{action}"), Some(&body)).await?;
     let done = async {
         loop {
             tokio::time::sleep(POLL).await;
             let ratios: Value = client.get("/v1/ratios").await?;
             if ratios["orders_pending"] == false {
-                return Ok(selected(&ratios, hosts));
+                return Ok(selected(&ratios, &hosts));
             }
         }
     };

@@ -16,6 +16,9 @@ fn hosts_print_safely_in_every_format_and_tokens_keep_to_their_scope() {
     assert_eq!(user.json("hosts show h1")["uuid"], uuid(1));
     assert!(has_line(&user.ok(&format!("hosts show {}", uuid(1))), &[&uuid(11), "bank"]));
     user.exits(3, "hosts show h1&empty=false");
+    for (filter, hosts) in [("--zone z", 3), ("--zone z --rack r1", 2), ("--zone r1", 0)] {
+        assert_eq!(user.ok(&format!("hosts list {filter} -f csv")).lines().count(), 1 + hosts);
+    }
     assert!(user.ok("status -f csv").contains("\nhosts,3\n"));
     assert!(user.ok("ratios list -f csv").starts_with("host,resource,mode"));
 
@@ -24,6 +27,10 @@ fn hosts_print_safely_in_every_format_and_tokens_keep_to_their_scope() {
     user.exits(5, "tokens create other --scope read --out t");
     assert!(!user.ok("tokens list").contains("other"));
     user.ok("status --token-file t");
+    user.write("notepad", &format!("\u{feff}{}\r\n", read(user, "t")));
+    user.ok("status --token-file notepad");
+    user.write("empty", "");
+    assert!(user.exits(4, "status --token-file empty").err.contains("one word"));
     user.exits(4, "policy set ratios.mode apply --token-file t");
     user.ok("tokens revoke a/b");
     user.exits(4, "status --token-file t");
@@ -76,6 +83,63 @@ fn rules_are_edited_explained_and_shown_as_not_enforced() {
     assert!(listed.out.ends_with(",NO\n") && listed.err.contains("NOT ENFORCED"), "{listed:?}");
     let report = user.ok("shadow");
     assert!(has_line(&report, &[&uuid(22), "h1", "h2", "would break"]), "{report}");
+}
+
+#[test]
+fn simultaneous_edits_are_all_kept() {
+    let berth = Berth::start();
+    let user = &berth.user;
+    user.ok("groups set partners first");
+    std::thread::scope(|scope| {
+        for n in 0..10 {
+            scope.spawn(move || user.ok(&format!("isolation add bank enemies p{n}")));
+            scope.spawn(move || user.ok(&format!("groups add partners p{n}")));
+        }
+    });
+    let all: Value = (0..10).map(|n| format!("p{n}")).collect();
+    assert_eq!(user.json("isolation show bank")["rules"][0]["projects"], all);
+    assert_eq!(user.json("groups remove partners first")["projects"], all);
+
+    let shown = user.exits(0, "isolation show bank -f yaml");
+    let version = shown.err.trim().trim_start_matches("This is version ").trim_end_matches('.');
+    user.write("rules.yaml", &shown.out);
+    let set = format!("isolation set bank rules.yaml --if-match {version}");
+    user.ok(&set);
+    user.ok("isolation add bank alone");
+    user.exits(5, &set);
+    assert_eq!(user.json("isolation show bank")["rules"][1]["kind"], "alone");
+}
+
+#[test]
+fn a_typo_is_named_and_never_reads_as_an_answer() {
+    let berth = Berth::start();
+    let user = &berth.user;
+    user.ok("groups set partners x y");
+    let rules = user.json("isolation add bank friends a b --level rack")["rules"].take();
+    user.write("blank.yaml", "search:\n");
+    for (code, line, told) in [
+        (2, "violations --level rak", "level: must be one of"),
+        (2, "what-if --project a --vcpus 1 --ram 1 --zone y", "zone: no host"),
+        (2, "what-if --project a --vcpus 1 --ram 1 --aggregate y", "aggregate: no host"),
+        (2, "isolation add bank enemies bank", "server group"),
+        (3, "isolation remove bank friends a", "--level rack"),
+        (3, "isolation remove bank friends a c --level rack", "does not list c"),
+        (3, "groups remove partners x z", "z is not in"),
+        (3, "ratios resume h9", "no host"),
+        (2, "policy apply blank.yaml", "search: must be a word"),
+        (2, "policy set ratios.risk 1%", "expected f64\n"),
+        (2, "policy set overrides [{,}]", "not valid JSON"),
+        (0, "policy set overrides [{\"zone\":\"y\"}] --dry-run", "zone = y` matches no host"),
+        (0, "policy set ratios.risk 0.02 --dry-run", "stay as they are"),
+        (0, "policy set ratios.aggregates.gpu.mode advise", "gpu` matches no host"),
+    ] {
+        let ran = user.exits(code, line);
+        assert!(ran.err.contains(told), "{line}: {ran:?}");
+    }
+    assert!(!user.exits(0, "policy set ratios.hosts.h1.mode advise").err.contains("h1"));
+    assert!(has_line(&user.run("doctor").out, &["warning", "ratios.aggregates.gpu"]));
+    assert_eq!(user.json("isolation show bank")["rules"], rules);
+    assert_eq!(user.json("groups show partners")["projects"], json!(["x", "y"]));
 }
 
 #[test]

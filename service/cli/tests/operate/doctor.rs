@@ -48,6 +48,15 @@ fn nova_conf_is_judged_before_the_service_runs() {
         ("[filter_scheduler]\nweight_classes=$weight_classes", "failed", "nova.conf"),
         ("[DEFAULT]\ncpu_allocation_ratio=4", "warning", "fixed ratios (nova.conf)"),
         ("[berth]\nmode=enforce", "failed", "service"),
+        ("[berth]\nmode=enforce", "warning", "replicas (nova.conf)"),
+        ("[berth]\nenforce_projects=0a1b2c3d4e5f40718293a4b5c6d7e8f9", "failed", "service"),
+        ("[berth]\nenforce_projects=bank", "warning", "shim (nova.conf)"),
+        ("[berth]\nMode=shadow", "failed", "shim (nova.conf)"),
+        ("[berth]\ntoken pa$word=", "failed", "shim (nova.conf)"),
+        ("[berth]\nurls=berth-1:8790", "failed", "shim (nova.conf)"),
+        ("[berth]\nurls=http://a/ http://b/", "failed", "shim (nova.conf)"),
+        ("[berth]\nask_first=maybe", "failed", "shim (nova.conf)"),
+        ("[berth]\ndeadline=0", "failed", "shim (nova.conf)"),
         ("[berth]\ntoken=", "failed", "shim (nova.conf)"),
         ("[berth]\n token = pa$word", "failed", "nova.conf"),
         ("\u{feff}[berth]", "failed", "nova.conf"),
@@ -56,6 +65,18 @@ fn nova_conf_is_judged_before_the_service_runs() {
         let found = checks(&user, " --nova-conf nova.conf later.conf", outcome);
         assert!(found.contains(&check.into()), "{later}: {found:?}");
     }
+}
+
+#[test]
+fn every_option_of_the_shim_is_known() {
+    let source = include_str!("../../../../shim/src/nova_berth/conf.py");
+    let names = source.split("Opt(").skip(1).filter_map(|option| option.split('"').nth(1));
+    let lines: Vec<String> = names.map(|name| format!("{name} = 1\n")).collect();
+    let (user, _port) = stranded();
+    user.write("nova.conf", &format!("[berth]\n{}mood = 1\n", lines.concat()));
+    let report = user.run("doctor --nova-conf nova.conf").out;
+    assert!(lines.len() > 5 && report.contains("`mood` is not an option"), "{report}");
+    assert_eq!(report.matches("is not an option").count(), 1, "{report}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use axum::extract::{MatchedPath, Request};
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
+use berth_engine::ids::HostId;
 
 use super::State;
 use super::error::{ApiError, Result};
@@ -27,8 +28,15 @@ fn allows(role: &Role, method: &Method, route: &str) -> bool {
     }
 }
 
+/// Whether a call changes what an operator has set, and is not the daily work of a program.
+fn is_change(method: &Method, route: &str) -> bool {
+    let programs = [Role::Reader, Role::Scheduler, Role::Samples(HostId::numbered(0))];
+    !method.is_safe() && !programs.iter().any(|role| allows(role, method, route))
+}
+
 /// Runs before the body is read, so a stranger cannot make Berth parse anything.
 pub async fn require_token(app: State, mut request: Request, next: Next) -> Result<Response> {
+    let mut change = None;
     if request.uri().path().starts_with("/v1") {
         let refuse = |why| ApiError::new(StatusCode::UNAUTHORIZED, why);
         let token = request.headers().get(HEADER).and_then(|token| token.to_str().ok());
@@ -39,7 +47,16 @@ pub async fn require_token(app: State, mut request: Request, next: Next) -> Resu
         if !allows(&caller.role, request.method(), route) {
             return Err(ApiError::forbidden("this token may not make this call"));
         }
+        if is_change(request.method(), route) {
+            let call = format!("{} {}", request.method(), request.uri().path());
+            change = Some((caller.name.clone(), call));
+        }
         request.extensions_mut().insert(caller);
     }
-    Ok(next.run(request).await)
+    let response = next.run(request).await;
+    // The path of a refused call can be anything, such as a token in place of its name.
+    if let Some((caller, call)) = change.filter(|_| response.status().is_success()) {
+        tracing::info!(%caller, %call, "changed");
+    }
+    Ok(response)
 }

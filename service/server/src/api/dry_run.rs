@@ -62,6 +62,8 @@ impl From<&Replayed> for ReplayTotals {
 #[derive(Serialize, ToSchema)]
 pub struct DryRun {
     changes: Vec<Difference>,
+    /// Keys that name a host, an aggregate or a zone that no host has.
+    unmatched: Vec<String>,
     boots: usize,
     current: ReplayTotals,
     proposed: ReplayTotals,
@@ -79,6 +81,7 @@ pub async fn run(app: State, Body(proposal): Body<Proposal>) -> Result<Json<DryR
     let proposed = Arc::new(policy::patched(base, &proposal.patch.unwrap_or_default().into())?);
     app.store.read(|fleet| policy::check(fleet, &proposed))?;
     let changes = differences(&current, &proposed);
+    let unmatched = app.store.read(|fleet| policy::unmatched(fleet, &proposed));
     let boots = latest_boots(&app, proposal.decisions).await?;
     let [before, after] = replay_under(&app, [current, proposed], &boots).await?;
 
@@ -95,6 +98,7 @@ pub async fn run(app: State, Body(proposal): Body<Proposal>) -> Result<Json<DryR
     let changed: Vec<ChangedBoot> = changed.collect();
     Ok(Json(DryRun {
         changes,
+        unmatched,
         boots: before.hosts.len(),
         current: (&before).into(),
         proposed: (&after).into(),

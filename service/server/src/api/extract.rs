@@ -4,10 +4,11 @@ use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::error::{ApiError, Result};
 use super::paging::Paging;
+use super::{LARGEST_BODY, LARGEST_INVENTORY};
 
 /// Larger bodies are parsed away from the threads that serve requests.
 const QUICK_TO_PARSE: usize = 1 << 20;
@@ -20,8 +21,16 @@ impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Bo
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let bytes = Bytes::from_request(request, state).await;
-        let bytes =
-            bytes.map_err(|refusal| ApiError::new(refusal.status(), refusal.body_text()))?;
+        let bytes = bytes.map_err(|refusal| match refusal.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => {
+                let (usual, most) = (LARGEST_BODY >> 20, LARGEST_INVENTORY >> 20);
+                ApiError::new(
+                    status,
+                    format!("a body may have {usual} MiB, and an inventory {most}"),
+                )
+            }
+            status => ApiError::new(status, refusal.body_text()),
+        })?;
         if bytes.len() <= QUICK_TO_PARSE {
             return parse(&bytes).map(Self);
         }
@@ -40,7 +49,18 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
     let error = match serde_json::from_slice(bytes) {
         Ok(parsed) => return Ok(parsed),
-        Err(error) if error.is_data() => error.to_string(),
+        // The field is named. Its line would mislead, since a patch or a YAML file is rewritten.
+        Err(error) if error.is_data() => {
+            let place = format!(" at line {} column {}", error.line(), error.column());
+            error.to_string().trim_end_matches(&place).to_owned()
+        }
+        // Serde calls it bad syntax when a choice is null or a number.
+        Err(error)
+            if error.to_string().starts_with("expected value")
+                && serde_json::from_slice::<IgnoredAny>(bytes).is_ok() =>
+        {
+            "must be a word".to_owned()
+        }
         Err(error) => return Err(malformed(format!("the body is not valid JSON: {error}"))),
     };
     // Tracking the path is slow, so only a body that is at fault pays for it.

@@ -13,6 +13,7 @@ use utoipa::ToSchema;
 use super::error::{ApiError, Result};
 use super::extract::{Body, Id, Query};
 use super::paging::Paging;
+use super::versions::{IfMatch, Versioned, digest, versioned};
 use super::{State, known};
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -41,27 +42,32 @@ pub async fn list(app: State, Query(paging): Query<Paging>) -> Result<Json<Group
 
 /// Shows a group.
 #[utoipa::path(get, path = "/v1/groups/{id}", params(("id" = Name, Path)), responses((status = OK, body = Group)))]
-pub async fn show(app: State, Id(name): Id<Name>) -> Result<Json<Group>> {
+pub async fn show(app: State, Id(name): Id<Name>) -> Result<Versioned<Group>> {
     let projects = app.store.read_latest(|fleet| members(fleet, &name).cloned()).await??;
-    Ok(Json(Group { projects }))
+    Ok(versioned(digest(&projects), Group { projects }))
 }
 
 /// Creates a group, or replaces its members.
 #[utoipa::path(
-    put, path = "/v1/groups/{id}", params(("id" = Name, Path)),
+    put, path = "/v1/groups/{id}", params(("id" = Name, Path), IfMatch),
     request_body = Group, responses((status = OK, body = Group)),
 )]
 pub async fn replace(
     app: State,
     Id(name): Id<Name>,
+    read: IfMatch,
     Body(group): Body<Group>,
-) -> Result<Json<Group>> {
+) -> Result<Versioned<Group>> {
     let old = app.store.read_latest(|fleet| fleet.groups().get(&name).cloned()).await?;
     known::projects(&app, &[("projects".into(), &group.projects)], &old.unwrap_or_default())
         .await?;
-    let change = Change::Group(name, Some(group.projects.clone()));
-    app.store.write(move |txn| txn.apply([change])).await?;
-    Ok(Json(group))
+    let projects = group.projects.clone();
+    let write = app.store.write(move |txn| {
+        read.check("this group", digest(&txn.fleet().groups().get(&name)))?;
+        txn.apply([Change::Group(name, Some(projects))]);
+        Ok(versioned(digest(&group.projects), group))
+    });
+    write.await?
 }
 
 /// Deletes a group that no rule needs.

@@ -13,6 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::error::{ApiError, Result};
 use super::extract::{Body, Id, Listing};
 use super::paging::Paging;
+use super::versions::{IfMatch, Versioned, digest, versioned};
 use super::violations::BrokenRule;
 use super::{State, groups, known, self_service};
 use crate::access::{Caller, Role};
@@ -103,22 +104,23 @@ macro_rules! owner_routes {
     ($($get:ident, $put:ident: $path:literal, $id:ty => $owner:path;)*) => {$(
         /// Shows this owner's own rules.
         #[utoipa::path(get, path = $path, params(("id" = $id, Path)), responses((status = OK, body = Rules)))]
-        pub async fn $get(app: State, caller: Extension<Caller>, Id(id): Id<$id>) -> Result<Json<Rules>> {
-            show(&app, &caller.role, &$owner(id)).await.map(Json)
+        pub async fn $get(app: State, caller: Extension<Caller>, Id(id): Id<$id>) -> Result<Versioned<Rules>> {
+            show(&app, &caller.role, &$owner(id)).await.map(tagged)
         }
 
         /// Replaces this owner's rules, from the next decision on. An empty list removes them.
         #[utoipa::path(
-            put, path = $path, params(("id" = $id, Path)),
+            put, path = $path, params(("id" = $id, Path), IfMatch),
             request_body = Rules, responses((status = OK, body = Rules)),
         )]
         pub async fn $put(
             app: State,
             caller: Extension<Caller>,
             Id(id): Id<$id>,
+            read: IfMatch,
             Body(body): Body<Rules>,
-        ) -> Result<Json<Rules>> {
-            replace(&app, &caller.role, $owner(id), body.rules).await.map(Json)
+        ) -> Result<Versioned<Rules>> {
+            replace(&app, &caller.role, $owner(id), body.rules, read).await.map(tagged)
         }
     )*};
 }
@@ -129,15 +131,27 @@ owner_routes! {
     of_group, set_for_group: "/v1/groups/{id}/isolation", Name => Owner::Group;
 }
 
+/// Of the rules that the caller can see, so that a project learns nothing of the operator's.
+fn tagged(shown: Rules) -> Versioned<Rules> {
+    versioned(digest(&shown.rules), shown)
+}
+
 async fn show(app: &App, role: &Role, owner: &Owner) -> Result<Rules> {
     let rules = app.store.read_latest(|fleet| self_service::visible(fleet, role, owner)).await??;
     Ok(Rules { rules, violations: None, not_enforced: caveat(app).await? })
 }
 
-async fn replace(app: &App, role: &Role, owner: Owner, rules: Vec<Rule>) -> Result<Rules> {
+async fn replace(
+    app: &App,
+    role: &Role,
+    owner: Owner,
+    rules: Vec<Rule>,
+    read: IfMatch,
+) -> Result<Rules> {
     let Rules { rules: old, not_enforced, .. } = show(app, role, &owner).await?;
     let (as_role, whose, sent) = (role.clone(), owner.clone(), rules.clone());
     let merged = move |fleet: &Fleet| {
+        read.check("these rules", digest(&self_service::visible(fleet, &as_role, &whose)?))?;
         let all = self_service::merged(fleet, &as_role, &whose, &sent)?;
         validate(fleet, &whose, &all)?;
         Ok::<_, ApiError>(Change::Rules(whose.clone(), Some(all).filter(|all| !all.is_empty())))

@@ -25,6 +25,7 @@ mod self_service;
 mod shadow;
 mod status;
 mod tokens;
+mod versions;
 mod violations;
 mod what_if;
 

@@ -1,10 +1,11 @@
 //! The policy, as one document. Its version travels in `ETag`, and `If-Match` guards a change.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use axum::http::{HeaderMap, HeaderName, StatusCode, header};
-use axum::{Extension, Json};
+use axum::Extension;
 use berth_engine::fleet::Fleet;
+use berth_engine::ids::Name;
 use berth_engine::policy::Policy;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,18 +13,15 @@ use utoipa::ToSchema;
 
 use super::error::{ApiError, Result};
 use super::extract::{self, Body};
+use super::versions::{self, IfMatch};
 use super::{State, known, policy_history};
 use crate::access::Caller;
 use crate::app::App;
 
-type Versioned = ([(HeaderName, String); 1], Json<Arc<Policy>>);
-
-fn etag(fleet: &Fleet) -> String {
-    format!("\"{}\"", fleet.policy_version())
-}
+type Versioned = versions::Versioned<Arc<Policy>>;
 
 fn versioned(fleet: &Fleet) -> Versioned {
-    ([(header::ETAG, etag(fleet))], Json(fleet.policy().clone()))
+    versions::versioned(fleet.policy_version(), fleet.policy().clone())
 }
 
 /// Shows the policy in force.
@@ -33,25 +31,25 @@ pub async fn show(app: State) -> Result<Versioned> {
 }
 
 /// Replaces the policy, from the next decision on. Keys that are left out take their defaults.
-#[utoipa::path(put, path = "/v1/policy", request_body = Policy, responses((status = OK, body = Policy)))]
+#[utoipa::path(put, path = "/v1/policy", params(IfMatch), request_body = Policy, responses((status = OK, body = Policy)))]
 pub async fn replace(
     app: State,
     caller: Extension<Caller>,
-    headers: HeaderMap,
+    read: IfMatch,
     Body(policy): Body<Policy>,
 ) -> Result<Versioned> {
-    change(&app, &caller, &headers, move |_| Ok(policy.clone())).await
+    change(&app, &caller, read, move |_| Ok(policy.clone())).await
 }
 
 /// Changes the keys that the body names, as a JSON merge patch. `null` restores a default.
-#[utoipa::path(patch, path = "/v1/policy", request_body = Object, responses((status = OK, body = Policy)))]
+#[utoipa::path(patch, path = "/v1/policy", params(IfMatch), request_body = Object, responses((status = OK, body = Policy)))]
 pub async fn patch(
     app: State,
     caller: Extension<Caller>,
-    headers: HeaderMap,
+    read: IfMatch,
     Body(patch): Body<Value>,
 ) -> Result<Versioned> {
-    change(&app, &caller, &headers, move |old| patched(old, &patch)).await
+    change(&app, &caller, read, move |old| patched(old, &patch)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -61,15 +59,15 @@ pub struct Rollback {
 }
 
 /// Puts an earlier version in force again, as a new version.
-#[utoipa::path(post, path = "/v1/policy/rollback", request_body = Rollback, responses((status = OK, body = Policy)))]
+#[utoipa::path(post, path = "/v1/policy/rollback", params(IfMatch), request_body = Rollback, responses((status = OK, body = Policy)))]
 pub async fn rollback(
     app: State,
     caller: Extension<Caller>,
-    headers: HeaderMap,
+    read: IfMatch,
     Body(to): Body<Rollback>,
 ) -> Result<Versioned> {
     let policy = policy_history::version(&app, to.version).await?.policy;
-    change(&app, &caller, &headers, move |_| Ok(policy.clone())).await
+    change(&app, &caller, read, move |_| Ok(policy.clone())).await
 }
 
 pub fn patched(old: &Policy, patch: &Value) -> Result<Policy> {
@@ -103,28 +101,42 @@ pub fn check(fleet: &Fleet, policy: &Policy) -> Result<()> {
     }
 }
 
+/// The keys that name a host, an aggregate or a zone that no host has. That is allowed, since
+/// hosts come and go, but is most often a typo.
+pub fn unmatched(fleet: &Fleet, policy: &Policy) -> Vec<String> {
+    let hosts = || fleet.hosts().iter().map(|state| &state.host);
+    let aggregates: HashSet<&Name> = hosts().flat_map(|host| &host.aggregates).collect();
+    let names: HashSet<String> = hosts()
+        .flat_map(|host| [host.uuid.to_string(), host.name.to_string(), host.service.to_string()])
+        .collect();
+    let mut keys = Vec::new();
+    for (n, each) in policy.overrides.iter().enumerate() {
+        let aggregate = each.aggregate.iter().filter(|name| !aggregates.contains(name));
+        keys.extend(aggregate.map(|name| format!("overrides[{n}].aggregate = {name}")));
+        let zone = each.zone.iter().filter(|name| !hosts().any(|host| host.is_in_zone(name)));
+        keys.extend(zone.map(|name| format!("overrides[{n}].zone = {name}")));
+    }
+    let strays = policy.ratios.aggregates.keys().filter(|name| !aggregates.contains(name));
+    keys.extend(strays.map(|name| format!("ratios.aggregates.{name}")));
+    let strays = policy.ratios.hosts.keys().filter(|name| !names.contains(name.as_str()));
+    keys.extend(strays.map(|name| format!("ratios.hosts.{name}")));
+    keys
+}
+
 /// `edit` runs once to find what Keystone must be asked, and again under the lock.
 async fn change(
     app: &App,
     caller: &Caller,
-    headers: &HeaderMap,
+    read: IfMatch,
     edit: impl Fn(&Policy) -> Result<Policy> + Send + Sync + 'static,
 ) -> Result<Versioned> {
     let old = app.store.read_latest(|fleet| fleet.policy().clone()).await?;
     let exempt = edit(&old)?.exempt_projects;
     known::projects(app, &[("exempt_projects".into(), &exempt)], &old.exempt_projects).await?;
-    let expected = headers.get(header::IF_MATCH).map(|tags| tags.to_str().unwrap_or("").to_owned());
     let author = caller.name.clone();
     let write = app.store.write(move |txn| {
-        let (fleet, current) = (txn.fleet(), etag(txn.fleet()));
-        let bare = |tag: &str| tag.trim().trim_matches('"').to_owned();
-        let matches = |tags: &String| {
-            tags.split(',').any(|tag| [bare(&current), "*".into()].contains(&bare(tag)))
-        };
-        if !expected.as_ref().is_none_or(matches) {
-            let message = format!("the policy has changed: it is now at version {current}");
-            return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, message).at("If-Match"));
-        }
+        let fleet = txn.fleet();
+        read.check("the policy", fleet.policy_version())?;
         let policy = edit(fleet.policy())?;
         check(fleet, &policy)?;
         txn.set_policy(policy, author);

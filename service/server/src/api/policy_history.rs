@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::State;
 use super::error::{ApiError, Result};
 use super::extract::{Id, Query};
+use super::{State, policy};
 use crate::app::App;
 use crate::store::policies::{self, PolicyVersion};
 
@@ -110,6 +110,8 @@ pub struct FullRevision {
     #[serde(flatten)]
     revision: Revision,
     policy: Policy,
+    /// Keys that name a host, an aggregate or a zone that no host has today.
+    unmatched: Vec<String>,
 }
 
 /// Shows one version.
@@ -124,7 +126,12 @@ pub async fn show(
 ) -> Result<Json<FullRevision>> {
     let this = version(&app, number).await?;
     let before = version(&app, against.from.unwrap_or(number.saturating_sub(1))).await?;
-    Ok(Json(FullRevision { revision: Revision::new(&this, &before), policy: this.policy }))
+    let unmatched = app.store.read_latest(|fleet| policy::unmatched(fleet, &this.policy)).await?;
+    Ok(Json(FullRevision {
+        revision: Revision::new(&this, &before),
+        policy: this.policy,
+        unmatched,
+    }))
 }
 
 pub async fn version(app: &App, number: u32) -> Result<PolicyVersion> {

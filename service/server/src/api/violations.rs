@@ -1,6 +1,7 @@
 //! What the audit finds.
 
 use axum::Json;
+use berth_engine::Invalid;
 use berth_engine::audit::{UnlabelledHost, Violation};
 use berth_engine::ids::{HostId, InstanceId, Name, ProjectId};
 use berth_engine::isolation::{Kind, Owner};
@@ -66,7 +67,10 @@ pub async fn list(
     app: State,
     Listing(which, paging): Listing<WhichViolations>,
 ) -> Result<Json<Violations>> {
-    app.store.read_latest(|_| ()).await?;
+    // A mistyped level must not read as "nothing is broken".
+    let hierarchy = app.store.read_latest(|fleet| fleet.policy().hierarchy.clone()).await?;
+    let is_known = which.level.iter().all(|level| hierarchy.depth_of(level).is_some());
+    Invalid::unless(is_known, "level", format!("must be one of: {}", hierarchy.choices()))?;
     let findings = app.findings().await;
     let unlabelled = findings.unlabelled_hosts.iter().cloned();
     let unlabelled =

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
+use berth_engine::Invalid;
 use berth_engine::decide::{self, Call, Request};
-use berth_engine::fleet::HostState;
+use berth_engine::fleet::{Fleet, HostState};
 use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -34,7 +35,8 @@ pub struct Question {
     resources: BTreeMap<Name, u32>,
     /// The flavor's name, for the policy's overrides.
     flavor: Option<Name>,
-    /// Only hosts in this zone, in this aggregate, and among these. By default every enabled host.
+    /// Only hosts in this zone, in this aggregate, and among these. Hosts that are
+    /// disabled or down are always left out.
     zone: Option<Name>,
     aggregate: Option<Name>,
     candidates: Option<Vec<HostId>>,
@@ -58,6 +60,17 @@ pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Pros
     let Question { project, flavor, zone, aggregate, candidates, .. } = question;
     let size =
         checked_size(question.vcpus, question.ram_mib, &question.extra_specs, &question.resources)?;
+    if !app.is_synced() {
+        return Err(ApiError::unavailable("Berth has not yet read the whole cloud"));
+    }
+    // A project that is new to Berth may already have rules, through its domain.
+    let is_new = |fleet: &Fleet| fleet.has_domain_rules() && fleet.project(&project).is_none();
+    if let Some(follower) = &app.follower
+        && app.store.read_latest(is_new).await?
+    {
+        // One that Keystone does not know is a project to come, with no rules.
+        follower.first_unknown([project.clone()].into()).await.map_err(ApiError::cloud)?;
+    }
     let id = Uuid::new_v4();
     let mut request = Request {
         flavor,
@@ -66,9 +79,16 @@ pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Pros
     let name = id.to_string().parse().map_err(ApiError::unavailable)?;
     let call = Call { spares: 0, ..Call::new(DecisionId(id), name) };
     let prospect = app.store.read_latest(|fleet| {
+        let all = || fleet.hosts().iter().map(|state| &state.host);
+        let is_zone = zone.iter().all(|name| all().any(|host| host.is_in_zone(name)));
+        Invalid::unless(is_zone, "zone", "no host is in it")?;
+        let is_aggregate =
+            aggregate.iter().all(|name| all().any(|host| host.aggregates.contains(name)));
+        Invalid::unless(is_aggregate, "aggregate", "no host is in it")?;
         let is_offered = |state: &&HostState| {
             let host = &state.host;
             host.is_enabled()
+                && !host.is_down
                 && zone.as_ref().is_none_or(|zone| host.is_in_zone(zone))
                 && aggregate.as_ref().is_none_or(|name| host.aggregates.contains(name))
         };
@@ -80,13 +100,13 @@ pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Pros
             Some(hosts.into_iter().filter(is_offered).map(|state| state.host.uuid).collect());
         let (decision, room) =
             (decide::decide(fleet, &request, &call), decide::room(fleet, &request));
-        Prospect {
+        Ok::<_, Invalid>(Prospect {
             fit: room.all,
             fit_within_forecast: room.within_forecast,
             lawful_hosts: decision.shortlist.len() + decision.outranked.len(),
             host: decision.shortlist.into_iter().next().map(Into::into),
             rejections: decision.rejected.into_iter().map(Into::into).collect(),
-        }
+        })
     });
-    Ok(Json(prospect.await?))
+    Ok(Json(prospect.await??))
 }

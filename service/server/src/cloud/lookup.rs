@@ -1,6 +1,6 @@
 //! What the command line asks of the cloud: a token, ids for names, and whether Berth may read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use berth_engine::size::Resources;
@@ -109,6 +109,25 @@ impl Cloud {
                 return Ok(all);
             }
         }
+    }
+
+    /// The hosts on which nova-scheduler is up.
+    pub(crate) async fn schedulers(&self) -> Result<BTreeSet<String>> {
+        #[derive(Deserialize)]
+        struct Service {
+            host: String,
+            state: Option<String>,
+        }
+        #[derive(Deserialize)]
+        struct Body {
+            services: Vec<Service>,
+        }
+        let call = Call::get(Api::Nova, &["os-services"], &[("binary", "nova-scheduler")]);
+        let services = self.send(&call).await?.json::<Body>()?.services.into_iter();
+        Ok(services
+            .filter(|each| each.state.as_deref() == Some("up"))
+            .map(|each| each.host)
+            .collect())
     }
 
     /// Makes each kind of read that following the cloud needs, and gives its name and its status.

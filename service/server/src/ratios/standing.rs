@@ -14,6 +14,8 @@ pub struct Standing {
     /// What the host had before Berth first wrote to it.
     pub original: f64,
     pub advised: f64,
+    /// The policy's bound for this host.
+    pub max: f64,
     /// What Berth last wrote, unless it has been restored since.
     pub applied: Option<f64>,
     /// What the host has now.
@@ -40,6 +42,7 @@ impl Standing {
             mode: advice.settings.mode,
             original: advice.original,
             advised: advice.advised,
+            max: advice.settings.max,
             applied: book.and_then(|book| Some(book.written?.ratio)),
             current: advice.current,
             quiet: advice.quiet,

@@ -85,7 +85,7 @@ function reasons(advice, resource) {
     ["Dynamic pool's peak", of(advice.forecast.peak)],
     advice.status === "measured" && [
       "Based on",
-      `${of(basis.expected)} expected, a spread of ${of(basis.spread)} and a margin of ${decimal(basis.margin)}`,
+      `${of(basis.expected)} expected, plus a margin of ${decimal(basis.margin)} × ${of(basis.spread)}`,
     ],
     ["Latest sample", advice.latest_sample ? time(advice.latest_sample) : "None"],
     distress && [
