@@ -189,7 +189,7 @@ impl Client {
 }
 
 async fn send(request: RequestBuilder) -> Result<Response> {
-    let unreachable = Exit::Unavailable.with("cannot reach Berth; is BERTH_URL or --url right?");
+    let unreachable = Exit::Unavailable.with("cannot reach Berth (see --url and --ca-file)");
     let response = request.send().await.context(unreachable)?;
     let status = response.status();
     if status.is_success() {

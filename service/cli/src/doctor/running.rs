@@ -91,6 +91,7 @@ impl Service {
         let (synced, version) = (&self.status["synced_until"], text(&self.status["version"]));
         let fix = "the leader's log says which call fails";
         if self.status["follows_cloud"] == true && synced.is_null() {
+            let fix = format!("if it has just started, wait; otherwise {fix}");
             Outcome::Failed.of("service", "it has not yet read the cloud, so it cannot decide", fix)
         } else if self.status["follows_cloud"] == true && is_older(synced, LONGEST_LAG) {
             Outcome::Failed.of(

@@ -1,6 +1,9 @@
 //! `berth violations`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
+use berth_server::doctor::some_of;
 
 use super::Session;
 use super::isolation::owner_cell;
@@ -24,8 +27,12 @@ pub async fn run(session: &Session, Args { project, level }: Args) -> Result<()>
     let violations = session.project_names().await.put_in(&list["violations"]);
     let keys = ["kind", "level", "domain", "project", "others", "instances"];
     let row = |each| [vec![owner_cell(&pick(each, &["owner"])[0])], pick(each, &keys)].concat();
-    let unlabelled = items(&list["unlabelled_hosts"]).iter().map(|host| {
-        format!("{} names no {}, which a rule needs.", text(&host["name"]), text(&host["level"]))
+    let mut unlabelled: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for host in items(&list["unlabelled_hosts"]) {
+        unlabelled.entry(text(&host["level"])).or_default().push(text(&host["name"]));
+    }
+    let unlabelled = unlabelled.iter().map(|(level, hosts)| {
+        format!("A rule needs each host's {level}, and there is none for {}.", some_of(hosts))
     });
     View::of(&list)
         .table(&[&["owner"], &keys[..]].concat(), items(&violations).iter().map(row))

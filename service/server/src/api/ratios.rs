@@ -4,14 +4,15 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use berth_engine::fleet::Fleet;
 use berth_engine::ids::{HostId, Name};
-use berth_engine::oversell::{Mode, Plan};
+use berth_engine::oversell::{Mode, Plan, Status};
 use berth_engine::policy::Policy;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::State;
 use super::error::{ApiError, Result};
-use super::extract::Body;
+use super::extract::{Body, Listing};
+use super::paging::Paging;
 use crate::access::Caller;
 use crate::app::App;
 use crate::ratios::Progress;
@@ -40,11 +41,31 @@ pub struct Ratios {
     /// Whether the shim is known to be enforcing, and to refuse on an outage.
     guarded: bool,
     hosts: Vec<HostRatios>,
+    next: Option<String>,
 }
 
-/// Lists each host's original, advised and applied ratios.
-#[utoipa::path(get, path = "/v1/ratios", responses((status = OK, body = Ratios)))]
-pub async fn list(app: State) -> Result<Json<Ratios>> {
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WhichRatios {
+    mode: Option<Mode>,
+    /// Of CPU or of RAM.
+    status: Option<Status>,
+}
+
+impl WhichRatios {
+    fn wants(&self, Standings { cpu, ram, .. }: &Standings) -> bool {
+        self.mode.is_none_or(|mode| mode == cpu.mode)
+            && self.status.is_none_or(|status| [cpu.status, ram.status].contains(&status))
+    }
+}
+
+/// Lists each host's original, advised and applied ratios, by name.
+#[utoipa::path(get, path = "/v1/ratios", params(WhichRatios, Paging), responses((status = OK, body = Ratios)))]
+pub async fn list(
+    app: State,
+    Listing(which, paging): Listing<WhichRatios>,
+) -> Result<Json<Ratios>> {
     let pool = app.store.pool();
     let (arrivals, orders_pending): (bool, bool) = sqlx::query_as(
         "SELECT EXISTS (SELECT FROM sample_arrivals), EXISTS (SELECT FROM ratio_orders)",
@@ -63,12 +84,16 @@ pub async fn list(app: State) -> Result<Json<Ratios>> {
     });
     let planned: Vec<_> = planned.collect();
     let behind = progress.is_none_or(|last| last.policy_version != version);
+    let pending = arrivals || orders_pending || behind || planned.len() < hosts.len();
+    let wanted = planned.into_iter().filter(|host| which.wants(&host.standings));
+    let (hosts, next) = paging.cut(wanted, |host| format!("{} {}", host.name, host.uuid))?;
     Ok(Json(Ratios {
-        pending: arrivals || orders_pending || behind || planned.len() < hosts.len(),
+        pending,
         orders_pending,
         planned_at: progress.map(|last| last.planned_at.0),
         guarded: progress.is_some_and(|last| last.guarded),
-        hosts: planned,
+        hosts,
+        next,
     }))
 }
 

@@ -179,7 +179,11 @@ async fn lists_can_be_filtered_and_paged() {
     berth.set_rule("shop", "alone", "host", &[]).await;
     berth.decide(&with(boot("blog", 2), json!({"spares": 0}))).await;
     berth.decide(&boot("blog", 1)).await;
+    eventually("every host is planned", async || berth.get("/v1/ratios").await["pending"] == false)
+        .await;
     for (list, query, expected) in [
+        ("ratios", "status=no_samples", 5),
+        ("ratios", "mode=apply", 0),
         ("hosts", "", 5),
         ("hosts", "domain=r2", 2),
         ("hosts", "project=shop&empty=false", 2),
@@ -206,9 +210,12 @@ async fn lists_can_be_filtered_and_paged() {
                 .json()
                 .await
                 .unwrap();
-            seen.extend(
-                page[if list == "isolation" { "owners" } else { list }].as_array().unwrap().clone(),
-            );
+            let key = match list {
+                "isolation" => "owners",
+                "ratios" => "hosts",
+                _ => list,
+            };
+            seen.extend(page[key].as_array().unwrap().clone());
             marker = page["next"].as_str().map(Into::into);
             if marker.is_none() {
                 break;
