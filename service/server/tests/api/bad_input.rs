@@ -5,6 +5,9 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 async fn everything(berth: &Berth) -> Vec<Value> {
+    // Until then the hosts' advised ratios can change by themselves.
+    eventually("every host is planned", async || berth.get("/v1/ratios").await["pending"] == false)
+        .await;
     let mut all = Vec::new();
     for path in ["hosts", "isolation", "groups", "policy", "holds", "decisions"] {
         all.push(berth.get(&format!("/v1/{path}")).await);
