@@ -11,7 +11,7 @@ TEST_PACKAGES := $(BUILD_PACKAGES) openssl python3-venv shellcheck util-linux \
 	prometheus prometheus-node-exporter mariadb-server-core mariadb-client-core rabbitmq-server chromium
 
 .PHONY: test test-quick test-full demo prepare packages build lint test-rust test-shim test-cloud \
-	cloud-up cloud-down lock deb wheel
+	cloud-up cloud-down lock deb wheel bench test-novas
 
 # The suites run one after another even under -j: each would starve the others' servers of CPU.
 test: test-quick
@@ -19,6 +19,8 @@ test: test-quick
 
 test-full: test-quick
 	$(PYTEST) tests
+	$(PYTEST) tests -m 'not slow' --ask-first
+	@$(MAKE) --no-print-directory test-novas
 
 test-quick: prepare
 	@$(MAKE) --no-print-directory -j1 lint test-rust test-shim
@@ -71,6 +73,15 @@ test-rust:
 test-shim: $(VENV)
 	OS_NOVA_DISABLE_EVENTLET_PATCHING=true $(PYTEST) shim/tests
 	OS_NOVA_DISABLE_EVENTLET_PATCHING=false $(PYTEST) shim/tests
+
+# The two releases before the one that the lock file has.
+test-novas:
+	scripts/shim-on-nova.sh 32 33
+
+bench: packages $(VENV)
+	@scripts/packages.sh wrk
+	cargo build --locked --release --bin berth
+	cd tests && BERTH_BIN=../target/release/berth ../$(BIN)/python -m bench $(ONLY)
 
 test-cloud: prepare
 	$(PYTEST) tests -m 'not slow'

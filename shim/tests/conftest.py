@@ -3,9 +3,13 @@
 OS_NOVA_DISABLE_EVENTLET_PATCHING=false runs all of it under eventlet.
 """
 
+import os
+
+os.environ.setdefault("OS_NOVA_DISABLE_EVENTLET_PATCHING", "true")
+
 from nova import monkey_patch
 
-monkey_patch.patch(backend="threading")
+monkey_patch.patch()
 
 import contextlib
 

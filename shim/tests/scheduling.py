@@ -64,7 +64,7 @@ class Scheduler:
         monkeypatch.setattr(utils, "claim_resources", self._claim)
         monkeypatch.setattr(manager.SchedulerManager, "placement_client", self)
         self.claims = set()
-        self._host_manager = host_manager.HostManager()
+        self.host_manager = host_manager.HostManager()
 
     def _claim(self, ctxt, client, spec, instance, *args, **kwargs):
         self.claims.add(instance)
@@ -81,7 +81,7 @@ class Scheduler:
         spec = spec or make_spec()
         ctxt = context.RequestContext("user", spec.project_id)
         nova = manager.SchedulerManager.__new__(manager.SchedulerManager)
-        nova.host_manager = self._host_manager
+        nova.host_manager = self.host_manager
         nova._get_all_host_states = lambda *args: iter(hosts)
         other = {"other": {"resources": elsewhere}} if elsewhere else {}
         candidates = {

@@ -1,4 +1,4 @@
-"""Which Novas the option patches, and which requests it takes. The cloud tests run it for real."""
+"""Which Novas the option patches, which requests it takes, and how it falls back."""
 
 import logging
 
@@ -8,7 +8,8 @@ from nova.scheduler import host_manager, manager
 from nova.scheduler.client import report
 
 from nova_berth import ask_first
-from scheduling import make_spec
+from scheduling import make_hosts, make_spec, uuids
+from whole_calls import WholeCalls
 
 PATCHED = [
     (manager.SchedulerManager, "select_destinations"),
@@ -81,3 +82,67 @@ def test_shadow_mode_never_narrows_novas_choice(configure):
     configure(ask_first=True, mode="shadow")
 
     assert not ask_first._suits(make_spec(), ["one"])
+
+
+HOSTS = A, B, C, D = uuids(make_hosts(4))
+
+
+@pytest.fixture
+def nova(install, scheduler, berth, monkeypatch):
+    """Berth proposes B and C, and otherwise prefers the last candidate."""
+    monkeypatch.setattr(ask_first, "_lasting", {})
+    berth.shortlist = lambda question: [B, C] if "scope" in question else sorted(question["candidates"])[-1:]
+    install()
+    hosts = make_hosts(4)
+    nova = WholeCalls(scheduler, hosts, monkeypatch)
+    nova.hosts = dict(zip(HOSTS, hosts, strict=True))
+    return nova
+
+
+def test_nova_looks_only_at_the_proposed_hosts_and_berth_is_asked_once(nova, berth):
+    assert nova.select() == [B, C]
+
+    assert sorted(nova.queries) == [B, C]
+    (question,) = berth.questions
+    assert question["scope"]["forbidden_traits"] == ["COMPUTE_STATUS_DISABLED"]
+
+
+def test_a_host_that_placement_rules_out_leads_to_the_ordinary_path(nova, berth):
+    nova.without_room.add(C)
+
+    assert nova.select() == [D]
+    assert berth.questions[1]["withdraws"] == "d1"
+
+
+def test_so_do_failed_builds_that_berth_had_not_heard_of(nova, berth):
+    nova.hosts[B].failed_builds = 1
+
+    assert nova.select() == [D]
+    assert berth.questions[1]["facts"] == {B: {"failed_builds": 1}}
+
+
+def test_a_hosts_other_cell_is_learnt_once_and_then_told(nova, berth):
+    other = "00000000-0000-4000-8000-0000000000c2"
+    nova.hosts[B].cell_uuid = nova.hosts[C].cell_uuid = other
+
+    assert (nova.select(), nova.select()) == ([D], [B, C])
+    assert berth.questions[2]["facts"] == {B: {"cell": other}, C: {"cell": other}}
+
+
+def test_a_berth_that_takes_no_scope_causes_no_refusal(nova, berth):
+    def behave(handler):
+        berth.behave = None
+        handler.reply(422, "unknown field `scope`")
+
+    berth.behave = behave
+
+    assert nova.select() == [D]
+
+
+@pytest.mark.parametrize(("on_outage", "hosts"), [("refuse", None), ("pass", [D, C, B])])
+def test_an_outage_gets_one_deadline_and_the_usual_treatment(nova, berth, configure, on_outage, hosts):
+    configure(on_outage=on_outage, deadline=0.3)
+    berth.answer(503)
+
+    assert nova.select() == hosts
+    assert all("scope" in question for question in berth.questions)

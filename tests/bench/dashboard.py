@@ -1,13 +1,9 @@
 """Times the dashboard on a generated fleet, from each click until the browser has drawn the result."""
 
-import argparse
-import random
 import statistics
-import uuid
-from types import SimpleNamespace
 
-from harness.dashboard import chromium, lone_berth, sign_in
-from harness.waiting import wait_for
+from bench.fleet import Fleet, serving
+from harness.dashboard import chromium, sign_in
 
 FILTER = (
     'const box = document.querySelector("input"); box.value = "r12"; box.dispatchEvent(new Event("input"))'
@@ -26,35 +22,13 @@ def timer(script="", start="performance.now()"):
     }}"""
 
 
-def populate(berth, size):
-    draw = random.Random(1)
-    ids = [str(uuid.UUID(int=n + 1)) for n in range(size)]
-    hosts = [
-        {"uuid": host, "name": f"cn{n}", "vcpus": 64, "ram_mib": 262144}
-        | {"domains": {"zone": f"z{n // 2000}", "rack": f"r{n // 40}"}}
-        for n, host in enumerate(ids)
-    ]
-    instances = [
-        {"uuid": str(uuid.uuid4()), "project": f"p{draw.randrange(500)}", "host": host}
-        | {"vcpus": 3, "ram_mib": 8192}
-        for host in ids
-        for _ in range(draw.randrange(21))
-    ]
-    berth.put("/v1/inventory", {"hosts": hosts, "instances": instances})
-    berth.put("/v1/projects/bank/isolation", {"rules": [{"kind": "alone", "level": "host"}]})
-    decisions = [berth.ask(SimpleNamespace(id="bank"), [], candidates=ids) for _ in range(25)]
-    wait_for("every host to be planned", lambda: not berth.get("/v1/ratios")["pending"], every_s=2)
-    print(f"{size} hosts and {len(instances)} VMs. Each decision rejects most hosts.")
-    return ids[0], decisions[0]["id"]
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hosts", type=int, default=10_000)
-    parser.add_argument("--runs", type=int, default=3)
-    args = parser.parse_args()
-    with lone_berth() as berth, chromium() as browser:
-        host, decision = populate(berth, args.hosts)
+def dashboard(runs=3):
+    fleet = Fleet(10_000, 100_000, 500)
+    with serving(fleet) as service, chromium() as browser:
+        # Each of these rejects most hosts.
+        boots = [fleet.boot(fleet.ids) | {"project": fleet.alone[0]} for _ in range(25)]
+        *_, decision = (service.call("POST", "/v1/decisions", boot)["id"] for boot in boots)
+        berth, host = service.api, fleet.ids[0]
         visit = 'location.hash = "#/{}"; await new Promise(done => onhashchange = done)'.format
         steps = {
             "Change the colours": 'document.querySelector(".choice button:last-child").click()',
@@ -70,16 +44,12 @@ def main():
         sign_in(page, berth.token)
         page.wait_for_selector(".tile", timeout=300_000)
         times = {name: [] for name in ["Load the fleet", *steps]}
-        for _ in range(args.runs):
+        for _ in range(runs):
             page.reload()
             times["Load the fleet"].append(page.evaluate(timer(start="0")))
-            assert page.locator(".tile").count() == args.hosts
+            assert page.locator(".tile").count() == len(fleet.ids)
             for name, script in steps.items():
                 times[name].append(page.evaluate(timer(script)))
                 assert page.locator("h1").inner_text() != "Cannot show this page"
         for name, each in times.items():
             print(f"{name:20} {statistics.median(each):6.0f} ms")
-
-
-if __name__ == "__main__":
-    main()
