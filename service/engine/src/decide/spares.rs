@@ -10,7 +10,7 @@ use super::{Call, Pause};
 use crate::capacity::{Load, how_many};
 use crate::isolation::Depth;
 use crate::isolation::tenancy::Tenancy;
-use crate::score::Candidate;
+use crate::score::is_failing;
 
 /// An older hold is a slow build or an abandoned one, not a sign of a burst.
 const RECENT_S: i64 = 30;
@@ -72,7 +72,7 @@ pub(super) fn choose(
     let cells: BTreeSet<_> = taken.iter().map(|at| round.cell(*at)).collect();
     let mut choices: Vec<(bool, Intrusion, usize)> = (ranked.iter().copied())
         .filter(|at| !taken.contains(at) && cells.contains(&round.cell(*at)))
-        .map(|at| (Candidate::new(round, at, 0).is_failing(), picker.intrusion(at), at))
+        .map(|at| (is_failing(round, at), picker.intrusion(at), at))
         .collect();
     choices.sort_by_key(|(failing, intrusion, _)| (*failing, *intrusion));
 
@@ -130,7 +130,7 @@ impl<'a> Picker<'a> {
             Intrusion::AlreadyHeld
         } else if self.round.host(at).tenancy.is_empty() {
             Intrusion::Opens
-        } else if self.tenancies(at).all(|tenancy| tenancy.has(self.round.tenant.ix)) {
+        } else if self.round.host(at).tenancy.has(self.round.tenant.ix) {
             Intrusion::None
         } else {
             Intrusion::Joins

@@ -11,7 +11,9 @@ pub(crate) mod tree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
 
 pub use self::change::Change;
 pub(crate) use self::host_state::HeldLoads;
@@ -47,7 +49,8 @@ pub struct Fleet {
     hosts_changed: Version,
     outlooks: HashMap<HostId, Outlook>,
     failures: HashMap<HostId, BuildFailures>,
-    instances: HashMap<InstanceId, (Instance, Version)>,
+    /// Side by side, since up to half of a hash table's slots are empty.
+    instances: IndexMap<InstanceId, (Instance, Version), RandomState>,
     tombstones: HashMap<InstanceId, Version>,
     holds: HashMap<DecisionId, (Arc<Hold>, Version)>,
     holds_by_age: BTreeSet<(Timestamp, DecisionId)>,
@@ -173,7 +176,7 @@ impl Fleet {
     }
 
     fn set_instance(&mut self, id: InstanceId, instance: Option<Instance>) {
-        if let Some((old, _)) = self.instances.remove(&id) {
+        if let Some((old, _)) = self.instances.swap_remove(&id) {
             self.count_instance(&old, -1);
         }
         let Some(mut instance) = instance else {

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::tenants::{Binding, Tenant, TenantIx, Tenants};
-use super::{Depth, Kind};
+use super::Depth;
+use super::tenants::{Binding, Sieve, Tenant, TenantIx, Tenants};
+
+/// With more present than this, a sieve is too full to be worth clearing.
+const MOST_SIFTED: usize = 128;
 
 /// How surely a project is somewhere.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,14 +35,21 @@ pub(crate) struct Tenancy {
     pub depth: Depth,
     host_depth: Depth,
     present: HashMap<TenantIx, Presence>,
-    /// Those present with a rule that applies here, sorted by project so that every replica
-    /// blames the same rule.
+    sieve: Sieve,
+    /// Those present with a rule that applies here and that a newcomer cannot know of, sorted by
+    /// project so that every replica blames the same rule.
     guards: Vec<TenantIx>,
 }
 
 impl Tenancy {
     pub fn new(depth: Depth, host_depth: Depth) -> Self {
-        Self { depth, host_depth, present: HashMap::default(), guards: Vec::new() }
+        Self {
+            depth,
+            host_depth,
+            present: HashMap::default(),
+            sieve: Sieve::default(),
+            guards: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -47,7 +57,7 @@ impl Tenancy {
     }
 
     pub fn has(&self, tenant: TenantIx) -> bool {
-        self.present.contains_key(&tenant)
+        self.sieve.may_have(tenant) && self.present.contains_key(&tenant)
     }
 
     /// Adds or removes one stay.
@@ -62,6 +72,12 @@ impl Tenancy {
         let left = *presence == Presence::default();
         if left {
             self.present.remove(&tenant);
+            if self.present.len() <= MOST_SIFTED {
+                self.sieve = Sieve::default();
+                self.present.keys().for_each(|ix| self.sieve.add(*ix));
+            }
+        } else {
+            self.sieve.add(tenant);
         }
         if arrived || left {
             self.reguard(tenant, tenants);
@@ -79,7 +95,8 @@ impl Tenancy {
     }
 
     fn reguard(&mut self, ix: TenantIx, tenants: &Tenants) {
-        let guards = self.rules_of(&tenants[ix]).next().is_some() && self.has(ix);
+        let guards =
+            self.rules_of(&tenants[ix]).any(|rule| !rule.is_known_to_its_enemies()) && self.has(ix);
         let found = self.guards.binary_search_by(|guard| tenants[*guard].id.cmp(&tenants[ix].id));
         match found {
             Err(at) if guards => self.guards.insert(at, ix),
@@ -91,6 +108,23 @@ impl Tenancy {
     fn rules_of<'a>(&self, tenant: &'a Tenant) -> impl Iterator<Item = &'a Arc<Binding>> + use<'a> {
         let (depth, host) = (self.depth, self.host_depth);
         tenant.bindings.iter().filter(move |binding| binding.applies_at(depth, host))
+    }
+
+    /// The length under which it is quicker to look a list up here than to go through those present.
+    fn shortish(&self) -> usize {
+        8 * self.present.len()
+    }
+
+    /// Sorted by project, like the guards.
+    fn those_who_name(&self, newcomer: &Tenant, tenants: &Tenants) -> Vec<TenantIx> {
+        let all = &newcomer.named_by;
+        let mut here: Vec<TenantIx> = if all.len() < self.shortish() {
+            all.iter().copied().filter(|ix| self.has(*ix)).collect()
+        } else {
+            self.present.keys().copied().filter(|ix| all.binary_search(ix).is_ok()).collect()
+        };
+        here.sort_unstable_by_key(|ix| &tenants[*ix].id);
+        here
     }
 
     /// Checks both sides: the newcomer's rules against those present, and theirs against it. A
@@ -107,13 +141,9 @@ impl Tenancy {
             let mut clashes = |(ix, presence): (&TenantIx, &Presence)| {
                 *ix != newcomer.ix && binding.forbids(&tenants[*ix]) && is_final(binding, presence)
             };
-            let rule = &binding.rule;
-            let short_list = rule.kind == Kind::Enemies
-                && rule.domains.is_empty()
-                && rule.groups.is_empty()
-                && binding.listed.len() < self.present.len();
-            let found = if short_list {
-                binding.listed.iter().filter_map(|ix| self.present.get_key_value(ix)).any(clashes)
+            let found = if binding.only_names_enemies() && binding.listed.len() < self.shortish() {
+                let likely = binding.listed.iter().filter(|ix| self.sieve.may_have(**ix));
+                likely.filter_map(|ix| self.present.get_key_value(ix)).any(clashes)
             } else {
                 self.present.iter().any(&mut clashes)
             };
@@ -121,7 +151,8 @@ impl Tenancy {
                 return Some(Clash { binding, with: Stay::Resident });
             }
         }
-        for guard in self.guards.iter().filter(|ix| **ix != newcomer.ix) {
+        let enemies = self.those_who_name(newcomer, tenants);
+        for guard in self.guards.iter().chain(&enemies).filter(|ix| **ix != newcomer.ix) {
             for binding in self.rules_of(&tenants[*guard]) {
                 if binding.forbids(newcomer) && is_final(binding, &self.present[guard]) {
                     return Some(Clash { binding, with: Stay::Resident });

@@ -12,6 +12,20 @@ use crate::policy::Policy;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TenantIx(u32);
 
+/// A Bloom filter of tenants, which spares most lookups a trip to memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sieve([u64; 4]);
+
+impl Sieve {
+    pub fn add(&mut self, TenantIx(ix): TenantIx) {
+        self.0[ix as usize / 64 % 4] |= 1 << (ix % 64);
+    }
+
+    pub fn may_have(&self, TenantIx(ix): TenantIx) -> bool {
+        self.0[ix as usize / 64 % 4] & 1 << (ix % 64) != 0
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Binding {
     pub owner: Owner,
@@ -22,6 +36,18 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
+    /// Whether it keeps out only the projects that it names.
+    pub fn only_names_enemies(&self) -> bool {
+        self.rule.kind == Kind::Enemies
+            && self.rule.domains.is_empty()
+            && self.rule.groups.is_empty()
+    }
+
+    /// Whether [`Tenant::named_by`] leads to it from every project that it keeps out.
+    pub fn is_known_to_its_enemies(&self) -> bool {
+        self.only_names_enemies() && matches!(self.owner, Owner::Project(_))
+    }
+
     /// A rule also holds on each host, which matters where the host names no domain at its level.
     pub fn applies_at(&self, depth: Depth, host: Depth) -> bool {
         depth == self.depth || depth == host
@@ -48,6 +74,8 @@ pub(crate) struct Tenant {
     pub id: ProjectId,
     pub project: Option<Project>,
     pub bindings: Vec<Arc<Binding>>,
+    /// The projects whose own rules name it as an enemy. Sorted.
+    pub named_by: Vec<TenantIx>,
     groups: Vec<Name>,
     exempt: bool,
 }
@@ -56,7 +84,8 @@ impl Tenant {
     /// A project that the fleet has never met: nobody lists it, and it has no rules.
     pub fn stranger(id: ProjectId) -> Self {
         let ix = TenantIx(u32::MAX);
-        Self { ix, id, project: None, bindings: Vec::new(), groups: Vec::new(), exempt: false }
+        let (bindings, named_by, groups) = Default::default();
+        Self { ix, id, project: None, bindings, named_by, groups, exempt: false }
     }
 
     fn domain(&self) -> Option<&crate::ids::DomainId> {
@@ -185,7 +214,24 @@ impl Tenants {
         }
     }
 
+    /// An owner's rules come and go all together, so two that name one enemy need no count.
+    fn tell_enemies(&mut self, binding: &Binding, in_force: bool) {
+        let (Owner::Project(id), true) = (&binding.owner, binding.is_known_to_its_enemies()) else {
+            return;
+        };
+        let owner = self.intern(id);
+        for enemy in &binding.listed {
+            let named_by = &mut self.all[enemy.0 as usize].named_by;
+            match named_by.binary_search(&owner) {
+                Err(at) if in_force => named_by.insert(at, owner),
+                Ok(at) if !in_force => drop(named_by.remove(at)),
+                _ => {}
+            }
+        }
+    }
+
     fn count(&mut self, binding: &Binding, step: isize) {
+        self.tell_enemies(binding, step > 0);
         let at_depth = self.rules_at.entry(binding.depth).or_default();
         *at_depth = at_depth.saturating_add_signed(step);
         if matches!(binding.owner, Owner::Domain(_)) || !binding.rule.domains.is_empty() {

@@ -33,6 +33,7 @@ mod server_group;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::failures::is_failing;
 pub(crate) use self::overrides::Scorers;
 pub use self::overrides::WeightOverride;
 
@@ -89,10 +90,6 @@ impl<'a> Candidate<'a> {
         let after = with(siblings + 1);
         let free = (before.free, after.free);
         Self { round, at, host, load, siblings, before: before.fill, after: after.fill, free }
-    }
-
-    pub fn is_failing(&self) -> bool {
-        failures::value(self) < 0.0
     }
 }
 
