@@ -13,17 +13,17 @@ TEST_PACKAGES := $(BUILD_PACKAGES) openssl python3-venv shellcheck util-linux \
 .PHONY: test test-quick test-full demo prepare packages build lint test-rust test-shim test-cloud \
 	cloud-up cloud-down lock deb wheel bench test-novas
 
-# The suites run one after another even under -j: each would starve the others' servers of CPU.
-test: test-quick
-	$(PYTEST) tests -m 'not slow'
+test: prepare
+	@echo "Running the cloud tests beside all the others. Each side prints when it ends."
+	@$(MAKE) --no-print-directory -j2 --keep-going --output-sync=recurse test-quick test-cloud
 
-test-full: test-quick
-	$(PYTEST) tests
+test-full: test
+	$(PYTEST) tests -m slow
 	$(PYTEST) tests -m 'not slow' --ask-first
 	@$(MAKE) --no-print-directory test-novas
 
 test-quick: prepare
-	@$(MAKE) --no-print-directory -j1 lint test-rust test-shim
+	@MAKEFLAGS= $(MAKE) --no-print-directory lint test-rust test-shim
 
 demo:
 	@scripts/packages.sh $(BUILD_PACKAGES)

@@ -92,14 +92,18 @@ def test_one_replica_follows_the_cloud_and_another_takes_over(cloud, berth, depl
         # Each replica logs in for itself.
         return {call.headers.get("x-auth-token") for call in deployment.nova.calls} - {None}
 
-    (first,) = readers()
+    def only_reader():
+        """A replica that has just started reads once for itself."""
+        return wait_for("one reader", lambda: len(tokens := readers()) == 1 and tokens)
+
+    first = only_reader()
     assert [replica.api.metric("berth_leader") for replica in (leader, follower)] == [1, 0]
 
     leader.kill()
     assert deployment.leader() == follower
     leader.start()
 
-    (second,) = readers()
+    second = only_reader()
     assert second != first
     assert deployment.leaders() == [follower]
 

@@ -25,7 +25,7 @@ PAST = {
 
 
 def history(now):
-    """Each host uses 0.5 of its 2 CPUs and its VM 0.4, and a process was killed an hour ago."""
+    """Each host uses 0.5 of its 2 CPUs and its VM 0.4. A process was killed between two windows."""
     series = [("node_uname_info", 'instance="192.0.2.9:9100",nodename="printer"', lambda t: 1)]
     for name, (address, vm, info, label) in PAST.items():
         node, libvirt = f'instance="{address}:9100"', f'instance="{address}:9177"'
@@ -36,7 +36,7 @@ def history(now):
             ("node_memory_MemAvailable_bytes", node, lambda t: 6144 * MIB),
             ("node_schedstat_running_seconds_total", f'{node},cpu="0"', lambda t: 0.5 * t),
             ("node_schedstat_waiting_seconds_total", f'{node},cpu="0"', lambda t: 0.01 * t),
-            ("node_vmstat_oom_kill", node, lambda t: int(t > now - HOUR)),
+            ("node_vmstat_oom_kill", node, lambda t: int(t > (now - HOUR) // 300 * 300)),
             ("libvirt_up", libvirt, lambda t: 1),
             (info, f'{domain},{label}="{vm}"', lambda t: 1),
             ("libvirt_domain_info_cpu_time_seconds_total", domain, lambda t: 0.4 * t),

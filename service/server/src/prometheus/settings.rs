@@ -143,7 +143,11 @@ impl Query {
                 per_host(&[rate("node_vmstat_pswpin"), rate("node_vmstat_pswpout")].join(" + "))
             }
             Self::MajorFaultsPerS => per_host(&rate("node_vmstat_pgmajfault")),
-            Self::OomKills => per_host("increase(node_vmstat_oom_kill{$labels}[$window])"),
+            // `increase` alone misses a kill between one window's last scrape and the next's first.
+            Self::OomKills => per_host(
+                "(node_vmstat_oom_kill{$labels} - node_vmstat_oom_kill{$labels} offset $window) > 0 \
+                 or increase(node_vmstat_oom_kill{$labels}[$window])",
+            ),
             Self::VmCpuCores => {
                 per_vm(libvirt, &rate("libvirt_domain_info_cpu_time_seconds_total"))
             }
