@@ -8,7 +8,8 @@ DIST := dist
 BUILD_PACKAGES := ca-certificates gcc libc6-dev postgresql
 TEST_PACKAGES := $(BUILD_PACKAGES) openssl python3-venv shellcheck util-linux \
 	curl dpkg-dev fakeroot git systemd \
-	prometheus prometheus-node-exporter mariadb-server-core mariadb-client-core rabbitmq-server chromium
+	prometheus prometheus-node-exporter mariadb-server-core mariadb-client-core rabbitmq-server chromium \
+	libvirt-daemon libvirt-daemon-driver-qemu libvirt-clients qemu-system-x86
 
 .PHONY: test test-quick test-full demo prepare packages build lint test-rust test-shim test-cloud \
 	cloud-up cloud-down lock deb wheel bench test-novas
@@ -30,11 +31,12 @@ demo:
 	cargo build --locked --workspace
 	target/debug/berth demo
 
-# With BERTH_BIN set, it wraps that binary and builds none.
+# With BERTH_BIN set, it wraps that binary and the agent beside it, and builds none.
 deb:
 	@scripts/packages.sh ca-certificates gcc libc6-dev dpkg-dev
-	$(if $(BERTH_BIN),,cargo build --locked --release --bin berth --target-dir target)
+	$(if $(BERTH_BIN),,cargo build --locked --release --bin berth --bin berth-agent --target-dir target)
 	packaging/deb/build.sh "$(or $(BERTH_BIN),target/release/berth)" "$(DIST)"
+	packaging/deb/build.sh "$(or $(BERTH_BIN),target/release/berth)-agent" "$(DIST)"
 
 wheel:
 	@scripts/packages.sh python3-venv
@@ -65,7 +67,8 @@ lint: $(VENV)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	shellcheck .ci/run $(wildcard scripts/*.sh devstack/*.sh service/sim/src/workload/*.sh) \
-		devstack/settings tests/harness/programs/devstack.sh $(addprefix packaging/deb/,build.sh postinst prerm postrm)
+		devstack/settings tests/harness/programs/devstack.sh $(addprefix packaging/deb/,build.sh postinst prerm postrm) \
+		$(addprefix packaging/agent/,hook postinst prerm postrm)
 
 test-rust:
 	cargo test --locked --workspace

@@ -10,10 +10,14 @@ function berth_rust_version {
 }
 
 function berth_install_packages {
-    is_ubuntu || exit_distro_not_supported "installing Berth"
     if [[ -z $BERTH_DATABASE_URL ]]; then
         install_package postgresql
     fi
+    berth_install_rust
+}
+
+function berth_install_rust {
+    is_ubuntu || exit_distro_not_supported "installing Berth"
     if [[ -z $BERTH_BINARY ]]; then
         install_package gcc libc6-dev
         command -v rustup >/dev/null || install_package rustup
@@ -21,12 +25,17 @@ function berth_install_packages {
     fi
 }
 
-function berth_install {
+# $1 is berth or berth-agent.
+function berth_install_binary {
     if [[ -z $BERTH_BINARY ]]; then
-        rustup run "$(berth_rust_version)" cargo build --locked --release --bin berth \
+        rustup run "$(berth_rust_version)" cargo build --locked --release --bin "$1" \
             --manifest-path "$BERTH_DIR/Cargo.toml" --target-dir "$BERTH_BUILD_DIR"
     fi
-    sudo install -D "${BERTH_BINARY:-$BERTH_BUILD_DIR/release/berth}" "$BERTH_BIN_DIR/berth"
+    sudo install -D "${BERTH_BINARY:-$BERTH_BUILD_DIR/release/berth}${1#berth}" "$BERTH_BIN_DIR/$1"
+}
+
+function berth_install {
+    berth_install_binary berth
     # Not setup_develop, which expects an egg-info folder that the shim's build does not make.
     pip_install "$BERTH_DIR/shim"
 }
@@ -164,4 +173,9 @@ if is_service_enabled berth; then
         pip_uninstall nova-berth
         ;;
     esac
+fi
+
+if is_service_enabled berth-agent; then
+    # shellcheck source=devstack/agent.sh
+    source "$BERTH_DIR/devstack/agent.sh"
 fi

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
+from harness.berth import Berth
 from harness.dashboard import chromium, lone_berth, sign_in
 from harness.waiting import wait_for
 
@@ -101,6 +102,31 @@ def page(visitor, berth):
     sign_in(visitor, new_token(berth, "read")["token"])
     expect(visitor.locator("h1")).to_have_text("Fleet")
     return visitor
+
+
+def test_a_hosts_pools_are_drawn_as_its_agent_reports_them(page, berth):
+    token = berth.post("/v1/tokens", {"name": "agent", "scope": "samples", "host": HOSTS[2]})["token"]
+    machine = {"shared": "1-3", "sockets": ["0-3"], "nodes": ["0-3"], "cores": ["0,2", "1,3"]}
+    enclave = {"owner": {"project": BANK}, "units": ["core"]}
+    pool = {
+        "enclave": enclave,
+        "levels": [2, 3],
+        "dynamic": False,
+        "vcpus": 4,
+        "cpus": "1,3",
+        "crowded": False,
+    }
+    report = {"version": "1", "interval_s": 300, "pins": False, "isolates": False, "problems": [MARKUP]}
+    report |= {"machine": machine, "layout": {"fit": "whole", "pools": [pool]}, "guests": []}
+    Berth(berth.url, token).put("/v1/agent", report)
+
+    page.goto(f"{berth.url}/#/host?id={HOSTS[2]}")
+
+    card = page.locator(".card", has_text="CPU pools")
+    for text in ("observing", MARKUP, "2:1 + 3:1", f"project {BANK}, core"):
+        expect(card).to_contain_text(text)
+    titles = [cpu.get_attribute("title") for cpu in card.locator(".socket .cpu").all()]
+    assert titles == ["CPU 0: in no pool", "CPU 2: in no pool", "CPU 1: 2:1 + 3:1", "CPU 3: 2:1 + 3:1"]
 
 
 def open_tab(page, name):

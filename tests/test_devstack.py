@@ -4,6 +4,7 @@ import getpass
 import re
 import shlex
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -172,6 +173,44 @@ def test_a_node_without_the_scheduler_is_refused(devstack):
 
     with pytest.raises(RuntimeError, match=r"ERROR.*only on the node that runs n-sch"):
         devstack.stack("pre-install")
+
+
+def test_the_agent_reports_and_pins_on_the_configuration_that_the_phases_wrote(devstack, scratch):
+    home, state, host = devstack.home, devstack.home / "state", str(uuid.uuid4())
+    berth = scratch.serve(BERTH_BIN, "serve", "--state-dir", state, state=state)
+    berth.put("/v1/inventory", {"hosts": [{"uuid": host, "name": "h1", "vcpus": 2, "ram_mib": 4096}]})
+    token = berth.post("/v1/tokens", {"name": "h1", "scope": "samples", "host": host})["token"]
+    (home / "token").write_text(token)
+    (home / "nova-cpu.conf").write_text("[compute]\ncpu_shared_set = 0\n")
+    (home / "guests").mkdir()
+    devstack.localrc |= {
+        "ENABLED_SERVICES": "n-cpu,berth-agent",
+        "VIRT_DRIVER": "libvirt",
+        "NOVA_CPU_CONF": home / "nova-cpu.conf",
+        "BERTH_AGENT_PIN": "True",
+        "BERTH_AGENT_URL": berth.url,
+        "BERTH_AGENT_TOKEN_FILE": home / "token",
+        "BERTH_LIBVIRT_HOOK": home / "hooks/berth-agent",
+        "BERTH_LIBVIRT_RUN_DIR": home / "guests",
+        "BERTH_LIBVIRT_URI": f"qemu+unix:///session?socket={home}/no-libvirt",
+        "LIBVIRT_AUTOSTART": 0,
+    }
+
+    def phase(*words):
+        scratch.processes.run("devstack", PROGRAMS / "devstack.sh", *words, env=devstack.localrc)
+
+    for name in ("pre-install", "install", "post-config", "extra", "test-config"):
+        phase("stack", name)
+
+    report = berth.get(f"/v1/hosts/{host}")["agent"]["report"]
+    assert (report["pins"], report["machine"]["shared"]) == (True, "0")
+    assert "restart_service libvirtd" in devstack.calls()
+    assert (home / "units/berth-agent").read_text().endswith(" run\n")
+    assert token not in scratch.processes.log("devstack")
+    phase("unstack")
+    assert not berth.get(f"/v1/hosts/{host}")["agent"]["report"]["pins"]
+    phase("clean")
+    assert [path for folder in ("bin", "etc", "hooks") for path in (home / folder).iterdir()] == []
 
 
 def test_the_zuul_job_stacks_what_the_sample_does():

@@ -113,6 +113,32 @@ def test_the_deb_serves_and_keeps_its_config_and_its_data(machine, scratch, deb)
     check_that_the_bank_stays_alone(machine.start_unit())
 
 
+def test_the_agents_deb_has_valid_units_and_a_hook_that_is_harmless_once_it_is_removed(scratch, deb):
+    machine = Machine(scratch)
+    machine.dpkg("--install", *deb.parent.glob("berth-agent_*.deb"))
+    assert not (machine.root / "etc/systemd").exists()
+    for name in ("berth-agent.service", "berth-guest.service"):
+        (scratch.home / name).write_text(machine.here((machine.root / UNIT).with_name(name).read_text()))
+        assert name not in run("systemd-analyze", "verify", scratch.home / name)
+    run(
+        "systemd-analyze",
+        "security",
+        "--offline=true",
+        "--threshold=40",
+        scratch.home / "berth-agent.service",
+    )
+
+    hook = machine.root / "etc/libvirt/hooks/qemu.d/berth-agent"
+    assert os.access(hook, os.X_OK)
+    start = ("sh", "-c", machine.here(hook.read_text()), "hook", "guest", "start", "begin", "-")
+    env = {"BERTH_AGENT_STATE_DIR": scratch.home / "none", "BERTH_AGENT_CONFIG": scratch.home / "none.toml"}
+    assert run(*start, env=env) == ""
+    machine.dpkg("--remove", "berth-agent")
+    assert run(*start, env=env) == ""
+    machine.dpkg("--purge", "berth-agent")
+    assert not hook.exists()
+
+
 def test_the_wheel_has_berths_version_and_gives_oslo_its_options(scratch):
     """test_devstack.py runs a scheduler on this wheel."""
     dist, site = scratch.home / "dist", scratch.home / "site"

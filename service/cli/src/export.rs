@@ -55,7 +55,8 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn vm(Stay { uuid, project, vcpus, ram_mib, cpu_level, start, end }: Stay) -> Result<Vm> {
+fn vm(stay: Stay) -> Result<Vm> {
+    let Stay { uuid, project, vcpus, ram_mib, cpu_level, cpu_template, start, end } = stay;
     let (name, project) = (uuid.to_string().parse()?, Some(project));
-    Ok(Vm { name, project, vcpus, ram_mib, cpu_level, start, end, batch: None })
+    Ok(Vm { name, project, vcpus, ram_mib, cpu_level, cpu_template, start, end, batch: None })
 }

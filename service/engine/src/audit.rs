@@ -12,6 +12,7 @@ use crate::fleet::Fleet;
 use crate::host::Host;
 use crate::ids::{DomainId, HostId, InstanceId, Name, ProjectId};
 use crate::isolation::{Kind, Owner, Rule};
+use crate::pinning::{Agent, Unit};
 use crate::policy::Policy;
 
 /// How many other projects, and how many of their VMs, one violation names. Otherwise a rule that
@@ -51,6 +52,7 @@ pub struct Findings {
 pub struct Audit {
     policy: Arc<Policy>,
     hosts: Vec<Arc<Host>>,
+    agents: HashMap<HostId, Arc<Agent>>,
     vms: Vec<(HostId, ProjectId, InstanceId)>,
     rules: BTreeMap<Owner, Vec<Rule>>,
     domains: HashMap<ProjectId, DomainId>,
@@ -74,6 +76,9 @@ impl Audit {
         Self {
             policy: fleet.policy().clone(),
             hosts: fleet.hosts().iter().map(|state| state.host.clone()).collect(),
+            agents: (fleet.hosts().iter())
+                .filter_map(|state| Some((state.host.uuid, state.agent.clone()?)))
+                .collect(),
             vms,
             rules,
             domains: domains.collect(),
@@ -124,9 +129,10 @@ impl Audit {
                 }
                 let mut residents = Residents::new();
                 vms().for_each(|(project, vm)| residents.entry(project).or_default().push(*vm));
+                let agent = self.agents.get(&hosts[0]).map(|agent| &**agent);
                 for project in residents.keys() {
                     let broken = here(project)
-                        .filter_map(|rule| self.check(project, *rule, domain, &residents));
+                        .filter_map(|rule| self.check(project, *rule, domain, &residents, agent));
                     findings.violations.extend(broken);
                 }
             }
@@ -151,6 +157,7 @@ impl Audit {
         (owner, rule): (&Owner, &Rule),
         domain: &Name,
         residents: &Residents,
+        agent: Option<&Agent>,
     ) -> Option<Violation> {
         let is_unwelcome = |other: &ProjectId| {
             let in_group = |name| self.groups.get(name).is_some_and(|all| all.contains(other));
@@ -169,9 +176,16 @@ impl Audit {
                 Kind::Enemies => listed,
             }
         };
+        // Below the host, only what the agent has read back from the kernel shows two apart.
+        let is_apart = |other: &ProjectId| {
+            let (unit, agent) = Unit::named(rule.level.as_str()).zip(agent)?;
+            let occupied = agent.occupied.as_ref()?;
+            let cpus = |project| occupied.get(project).copied().unwrap_or_default();
+            Some(!agent.machine.widen(cpus(project), unit).meets(cpus(other)))
+        };
         let mut others: Vec<ProjectId> = (residents.keys().copied())
             .filter(|other| *other != project && !self.policy.exempt_projects.contains(other))
-            .filter(|other| is_unwelcome(other))
+            .filter(|other| is_unwelcome(other) && is_apart(other) != Some(true))
             .take(MOST_OTHERS + 1)
             .cloned()
             .collect();

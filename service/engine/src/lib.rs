@@ -14,6 +14,7 @@ pub mod ids;
 pub mod instance;
 pub mod isolation;
 pub mod oversell;
+pub mod pinning;
 pub mod policy;
 pub mod replay;
 pub mod score;

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use utoipa::ToSchema;
 
 use crate::ids::Name;
@@ -43,6 +45,9 @@ amount! {
 
 /// The flavor extra spec that sets a [`CpuLevel`].
 pub const CPU_LEVEL_SPEC: &str = "berth:cpu_level";
+/// The flavor extra spec that sets a [`CpuTemplate`].
+pub const CPU_TEMPLATE_SPEC: &str = "berth:cpu_template";
+const LONGEST_TEMPLATE: usize = 64;
 /// Placement's class for pinned CPUs.
 pub const PINNED_CPUS: &str = "PCPU";
 
@@ -103,6 +108,54 @@ impl fmt::Display for CpuLevel {
     }
 }
 
+/// A level for each vCPU from the first, the last level repeating (SweetSpotVM; thesis, 5.2.4).
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "Vec<CpuLevel>")]
+pub struct CpuTemplate(Arc<[CpuLevel]>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("must be 1 to {LONGEST_TEMPLATE} levels such as `1,1.5,6`, and each {BadLevel}")]
+pub struct BadTemplate;
+
+impl CpuTemplate {
+    pub fn level_of(&self, vcpu: u32) -> CpuLevel {
+        self.0[(vcpu as usize).min(self.0.len() - 1)]
+    }
+}
+
+impl From<CpuLevel> for CpuTemplate {
+    fn from(level: CpuLevel) -> Self {
+        Self([level].into())
+    }
+}
+
+impl TryFrom<Vec<CpuLevel>> for CpuTemplate {
+    type Error = BadTemplate;
+
+    fn try_from(levels: Vec<CpuLevel>) -> Result<Self, BadTemplate> {
+        let fits = (1..=LONGEST_TEMPLATE).contains(&levels.len());
+        fits.then(|| Self(levels.into())).ok_or(BadTemplate)
+    }
+}
+
+impl FromStr for CpuTemplate {
+    type Err = BadTemplate;
+
+    fn from_str(text: &str) -> Result<Self, BadTemplate> {
+        let levels: Result<Vec<CpuLevel>, _> = text.split(',').map(str::parse).collect();
+        levels.map_err(|_| BadTemplate)?.try_into()
+    }
+}
+
+impl fmt::Display for CpuTemplate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.iter().map(CpuLevel::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+/// How many of one VM's vCPUs are at each level.
+pub type Shares = SmallVec<[(CpuLevel, Vcpus); 3]>;
+
 /// Amounts by Placement resource class, other than `VCPU` and `MEMORY_MB`.
 pub type Resources = BTreeMap<Name, u64>;
 
@@ -111,9 +164,15 @@ pub struct Size {
     /// Shared vCPUs only. Pinned ones are `PCPU` in `resources`.
     pub vcpus: Vcpus,
     pub ram_mib: Mib,
-    /// Without a level, the VM belongs to the dynamic pool.
+    /// Without a level, the VM belongs to the dynamic pool. With a template, this is its loosest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu_level: Option<CpuLevel>,
+    /// Only if its vCPUs differ in level. [`Self::at_levels`] sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_template: Option<CpuTemplate>,
+    /// It has a NUMA topology, so Nova chooses its CPUs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub numa: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub huge_pages: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -123,6 +182,57 @@ pub struct Size {
 impl Size {
     pub fn new(vcpus: u32, ram_mib: u32, cpu_level: Option<CpuLevel>) -> Self {
         Self { vcpus: Vcpus(vcpus), ram_mib: Mib(ram_mib), cpu_level, ..Self::default() }
+    }
+
+    /// Sells its vCPUs at these levels, or at none.
+    pub fn at_levels(mut self, levels: Option<CpuTemplate>) -> Self {
+        let used = levels.iter().flat_map(|it| it.0.iter().take(self.vcpus.0.max(1) as usize));
+        let (strictest, loosest) = (used.clone().min().copied(), used.max().copied());
+        (self.cpu_level, self.cpu_template) = (loosest, levels.filter(|_| strictest != loosest));
+        self
+    }
+
+    pub fn levels(&self) -> Option<CpuTemplate> {
+        self.cpu_template.clone().or_else(|| self.cpu_level.map(CpuTemplate::from))
+    }
+
+    pub fn level_of(&self, vcpu: u32) -> Option<CpuLevel> {
+        self.cpu_template.as_ref().map(|template| template.level_of(vcpu)).or(self.cpu_level)
+    }
+
+    /// Empty for a VM of the dynamic pool.
+    pub fn shares(&self) -> Shares {
+        let Some(CpuTemplate(levels)) = &self.cpu_template else {
+            return self.cpu_level.map(|level| (level, self.vcpus)).into_iter().collect();
+        };
+        let mut shares = Shares::new();
+        for (vcpu, level) in (0..self.vcpus.0).zip(levels.iter()) {
+            let vcpus = if vcpu as usize == levels.len() - 1 { self.vcpus.0 - vcpu } else { 1 };
+            match shares.iter_mut().find(|(known, _)| known == level) {
+                Some((_, share)) => share.0 += vcpus,
+                None => shares.push((*level, Vcpus(vcpus))),
+            }
+        }
+        shares
+    }
+
+    /// The cores that its vCPUs are worth, not rounded up. One with no level is worth a core.
+    pub fn worth(&self) -> f64 {
+        if self.cpu_template.is_none() {
+            return self.cpu_level.unwrap_or(CpuLevel::DEDICATED).worth_of(self.vcpus.0.into());
+        }
+        self.shares().iter().map(|(level, vcpus)| level.worth_of(vcpus.0.into())).sum()
+    }
+
+    /// The one level at which it would be worth about the same.
+    pub fn mean_level(&self) -> Option<CpuLevel> {
+        let mean = || CpuLevel(((f64::from(self.vcpus) * 100.0 / self.worth()) as u32).max(100));
+        self.cpu_template.as_ref().map(|_| mean()).or(self.cpu_level)
+    }
+
+    /// Huge pages and pinned CPUs imply a NUMA topology.
+    pub fn is_pinned_by_nova(&self) -> bool {
+        self.numa || self.huge_pages || self.pinned_cpus() > 0
     }
 
     /// Adds other resources to a flavor's size, taking its pinned CPUs out of its shared ones.
@@ -142,12 +252,27 @@ impl Size {
     pub fn same_flavor(&self, other: &Self) -> bool {
         let cpus = |size: &Self| u64::from(size.vcpus.0) + size.pinned_cpus();
         (cpus(self), self.ram_mib, self.cpu_level) == (cpus(other), other.ram_mib, other.cpu_level)
+            && self.cpu_template == other.cpu_template
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_template_gives_each_vcpu_its_level_and_repeats_the_last() {
+        let size =
+            |vcpus, template: &str| Size::new(vcpus, 1, None).at_levels(template.parse().ok());
+        let level = |text: &str| text.parse::<CpuLevel>().unwrap();
+        let shares = [("1", 1), ("1.5", 1), ("6", 3)].map(|(at, n)| (level(at), Vcpus(n)));
+        assert_eq!(size(5, "1, 1.5,6").shares()[..], shares);
+        assert_eq!(size(2, "1,1.5,6").shares()[..], shares[..2]);
+        assert_eq!(size(2, "1,1,6"), Size::new(2, 1, Some(CpuLevel::DEDICATED)));
+        for bad in ["", "1,,2", "1,0.5", "1;2", "1,", &["1"; 65].join(",")] {
+            assert_eq!(bad.parse::<CpuTemplate>(), Err(BadTemplate), "{bad}");
+        }
+    }
 
     #[test]
     fn levels_are_exact() {

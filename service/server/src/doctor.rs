@@ -208,8 +208,8 @@ async fn survey(cloud: &Cloud, checks: &mut Vec<Check>) -> Result<Survey> {
     });
     let (hosts, mut levels, mut unreadable) = (hosts.collect(), BTreeMap::new(), Vec::new());
     for each in cloud.flavors().await? {
-        match flavor::cpu_level(&each.extra_specs) {
-            Ok(level) => levels.extend(level.map(|level| (each.name, f64::from(level)))),
+        match flavor::cpu_levels(&each.extra_specs) {
+            Ok(sold) => levels.extend(sold.map(|it| (each.name, it.level_of(u32::MAX).into()))),
             Err(_) => unreadable.push(each.name),
         }
     }

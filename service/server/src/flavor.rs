@@ -2,12 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use berth_engine::size::{BadLevel, CPU_LEVEL_SPEC, CpuLevel, PINNED_CPUS, Resources};
+use berth_engine::Invalid;
+use berth_engine::size::{
+    CPU_LEVEL_SPEC, CPU_TEMPLATE_SPEC, CpuLevel, CpuTemplate, PINNED_CPUS, Resources,
+};
 
 pub type ExtraSpecs = BTreeMap<String, String>;
 
-pub fn cpu_level(specs: &ExtraSpecs) -> Result<Option<CpuLevel>, BadLevel> {
-    specs.get(CPU_LEVEL_SPEC).map(|level| level.parse()).transpose()
+/// A plain level is a template of one.
+pub fn cpu_levels(specs: &ExtraSpecs) -> Result<Option<CpuTemplate>, Invalid> {
+    let bad = |key, why: String| Invalid::new(format!("extra_specs.{key}"), why);
+    match (specs.get(CPU_LEVEL_SPEC), specs.get(CPU_TEMPLATE_SPEC)) {
+        (None, None) => Ok(None),
+        (Some(level), None) => (level.parse::<CpuLevel>().map(|level| Some(level.into())))
+            .map_err(|why| bad(CPU_LEVEL_SPEC, why.to_string())),
+        (None, Some(levels)) => (levels.parse::<CpuTemplate>().map(Some))
+            .map_err(|why| bad(CPU_TEMPLATE_SPEC, why.to_string())),
+        _ => Err(bad(CPU_TEMPLATE_SPEC, format!("cannot be set with {CPU_LEVEL_SPEC}"))),
+    }
+}
+
+/// Each of these makes Nova give the guest a NUMA topology.
+pub fn wants_numa(specs: &ExtraSpecs) -> bool {
+    ["hw:numa_nodes", "hw:mem_page_size"].iter().any(|key| specs.contains_key(*key))
+        || specs.get("hw:cpu_policy").is_some_and(|policy| policy != "shared")
 }
 
 pub fn is_pinned(specs: &ExtraSpecs) -> bool {

@@ -1,6 +1,7 @@
 //! Berth as a service: the REST API, the Postgres store, and the loops that follow a cloud.
 
 mod access;
+mod agents;
 mod api;
 mod app;
 mod clock;

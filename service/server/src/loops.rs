@@ -49,6 +49,9 @@ fn lead(app: &Arc<App>) -> JoinSet<()> {
         });
         Ok(())
     }));
+    loops.spawn(every(app.clone(), "watch agents", 2 * SECOND, |app| async move {
+        crate::agents::drop_silent(&app.store).await
+    }));
     let ratio_loop = Arc::new(RatioLoop::new(app.clone()));
     loops.spawn(every(ratio_loop, "plan ratios", ratios::TICK, |ratio_loop| async move {
         ratio_loop.tick().await

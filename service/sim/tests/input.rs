@@ -57,6 +57,7 @@ fn a_clean_trace_is_read_and_written_as_it_is() {
         start: Timestamp(1_735_689_600),
         end: Some(Timestamp(1_735_693_200)),
         batch: None,
+        cpu_template: None,
     };
     assert_eq!(trace.vms[0], first);
     assert_eq!(written(&trace), CLEAN);

@@ -38,6 +38,7 @@ def of_request(spec: objects.RequestSpec) -> dict[str, Any]:
         "spares": CONF.scheduler.max_attempts - 1 if _uses_alternates(spec) else 0,
         "one_per_host": bool(numa) or pci,
         "huge_pages": bool(numa) and any(_is_huge(_field(cell, "pagesize")) for cell in numa.cells),
+        "numa": bool(numa) or None,
         "pci": pci,
         "application": _application(spec),
         "group": _group(spec),

@@ -14,6 +14,7 @@ define_plugin() { :; }
 is_ubuntu() { :; }
 async_wait() { note async_wait "$@"; }
 install_package() { note install_package "$@"; }
+restart_service() { note restart_service "$@"; }
 create_service_user() { note create_service_user "$@"; }
 enable_service() { ENABLED_SERVICES+=,$1; }
 is_service_enabled() { [[ ,$ENABLED_SERVICES, == *,$1,* ]]; }
@@ -31,6 +32,7 @@ rustup() {
     note rustup "$@"
     if [[ $1 == run ]]; then
         install -D "$BUILT_BERTH" "${!#}/release/berth"
+        install -D "$BUILT_BERTH-agent" "${!#}/release/berth-agent"
     fi
 }
 

@@ -78,7 +78,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::Show { host } => {
             let host = session.get(&path(&["hosts", &session.host(&host).await?], &[])?).await?;
             let residents = session.project_names().await.put_in(&host["residents"]);
-            let keys = ["uuid", "project", "vcpus", "ram_mib", "cpu_level"];
+            let keys = ["uuid", "project", "vcpus", "ram_mib", "cpu_level", "cpu_template"];
             View::of(&host)
                 .fields(keyed(&host, &[&COLUMNS[..], &DETAILS].concat()))
                 .table(&[&["instance"], &keys[1..]].concat(), rows(&residents, &keys))

@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use super::Usage;
 use crate::ids::{Name, Timestamp};
 use crate::oversell::Outlook;
-use crate::size::{CpuLevel, Size};
+use crate::size::{CpuLevel, Shares, Size};
 
-/// The VMs sold at one level (SlackVM's vNode).
+/// The VMs sold at one level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pool {
     pub level: CpuLevel,
@@ -16,36 +16,69 @@ pub struct Pool {
     pub largest_vm: u64,
 }
 
-/// Sorted from the strictest level.
-pub(super) type Pools = SmallVec<[Pool; 3]>;
-
-fn grow(pools: &mut Pools, level: CpuLevel, size: &Size, count: u32) {
-    let at = pools.iter().position(|pool| pool.level >= level).unwrap_or(pools.len());
-    if pools.get(at).is_none_or(|pool| pool.level != level) {
-        pools.insert(at, Pool { level, vcpus: 0, largest_vm: 0 });
-    }
-    pools[at].vcpus += size.vcpus.times(count);
-    pools[at].largest_vm = pools[at].largest_vm.max(size.vcpus.0.into());
+/// Pools that share cores, at the level of the first (SlackVM's vNode).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VNode<'a> {
+    pub pools: &'a [Pool],
+    pub cores: u64,
 }
 
-/// The fewest cores for these pools, when neighbouring oversold levels may share cores at the
-/// stricter level (thesis, 6.3.2).
-pub(super) fn cores_for(pools: &[Pool]) -> u64 {
-    // cheapest[i] is the cost of the first i pools.
-    let mut cheapest: SmallVec<[u64; 8]> = SmallVec::from_elem(0, pools.len() + 1);
-    for last in 0..pools.len() {
-        let (mut vcpus, mut largest_vm, mut best) = (0, 0, u64::MAX);
-        for (first, pool) in pools[..=last].iter().enumerate().rev() {
-            if pool.level == CpuLevel::DEDICATED && first < last {
-                break;
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Pools {
+    /// Sorted from the strictest level.
+    levels: SmallVec<[Pool; 3]>,
+    /// The VMs with a template, sorted, each kind once. Where their levels pool, their parts add up.
+    templated: Vec<Shares>,
+}
+
+impl Pools {
+    fn grow(&mut self, size: &Size, count: u32) {
+        let (pools, shares) = (&mut self.levels, size.shares());
+        for &(level, vcpus) in &shares {
+            let at = pools.iter().position(|pool| pool.level >= level).unwrap_or(pools.len());
+            if pools.get(at).is_none_or(|pool| pool.level != level) {
+                pools.insert(at, Pool { level, vcpus: 0, largest_vm: 0 });
             }
-            vcpus += pool.vcpus;
-            largest_vm = pool.largest_vm.max(largest_vm);
-            best = best.min(cheapest[first] + pool.level.cores_for(vcpus).max(largest_vm));
+            pools[at].vcpus += vcpus.times(count);
+            pools[at].largest_vm = pools[at].largest_vm.max(vcpus.0.into());
         }
-        cheapest[last + 1] = best;
+        if shares.len() > 1
+            && let Err(at) = self.templated.binary_search(&shares)
+        {
+            self.templated.insert(at, shares);
+        }
     }
-    cheapest[pools.len()]
+
+    /// For each number of pools from the first: their fewest cores, and where their last vNode
+    /// starts. Neighbouring oversold levels may share cores at the stricter one (thesis, 6.3.2),
+    /// and do whenever that costs no more.
+    fn cheapest(&self) -> SmallVec<[(u64, usize); 8]> {
+        let pools = &self.levels;
+        let mut cheapest: SmallVec<[_; 8]> = SmallVec::from_elem((0, 0), pools.len() + 1);
+        for last in 0..pools.len() {
+            let (mut vcpus, mut largest_vm, mut best) = (0, 0, (u64::MAX, 0));
+            for (first, pool) in pools[..=last].iter().enumerate().rev() {
+                if pool.level == CpuLevel::DEDICATED && first < last {
+                    break;
+                }
+                vcpus += pool.vcpus;
+                largest_vm = pool.largest_vm.max(largest_vm);
+                for shares in &self.templated {
+                    let pooled = pool.level..=pools[last].level;
+                    let here = shares.iter().filter(|(level, _)| pooled.contains(level));
+                    largest_vm = here.map(|(_, n)| u64::from(n.0)).sum::<u64>().max(largest_vm);
+                }
+                let cores = pool.level.cores_for(vcpus).max(largest_vm);
+                best = best.min((cheapest[first].0 + cores, first));
+            }
+            cheapest[last + 1] = best;
+        }
+        cheapest
+    }
+
+    fn cores(&self) -> u64 {
+        self.cheapest()[self.levels.len()].0
+    }
 }
 
 /// The sum of some VMs on one host.
@@ -55,6 +88,8 @@ pub struct Load {
     /// Every shared vCPU, with a level or not.
     pub vcpus: u64,
     pub dynamic_vcpus: u64,
+    /// The vCPUs of the largest VM with no level.
+    pub largest_dynamic_vm: u64,
     pub pool_cores: u64,
     pub ram_mib: u64,
     pub huge_page_mib: u64,
@@ -70,14 +105,14 @@ impl Load {
     /// Adds `count` VMs that came at `since`, or have yet to come.
     pub fn add(&mut self, size: &Size, count: u32, since: Option<Timestamp>, outlook: &Outlook) {
         self.tally(size, count, since, outlook);
-        self.pool_cores = cores_for(&self.pools);
+        self.pool_cores = self.pools.cores();
     }
 
     /// The sum of VMs, each with the time that it came.
     pub fn of<'a>(vms: impl Iterator<Item = (&'a Size, Timestamp)>, outlook: &Outlook) -> Self {
         let mut load = Self::default();
         vms.for_each(|(size, since)| load.tally(size, 1, Some(since), outlook));
-        load.pool_cores = cores_for(&load.pools);
+        load.pool_cores = load.pools.cores();
         load
     }
 
@@ -90,10 +125,11 @@ impl Load {
         self.vms += count;
         self.vcpus += vcpus;
         self.ram_mib += ram;
-        if let Some(level) = size.cpu_level {
-            grow(&mut self.pools, level, size, count);
+        if size.cpu_level.is_some() {
+            self.pools.grow(size, count);
         } else {
             self.dynamic_vcpus += vcpus;
+            self.largest_dynamic_vm = self.largest_dynamic_vm.max(size.vcpus.0.into());
             if unmeasured(outlook.cpu.covers_until) {
                 self.unmeasured.cores += vcpus as f64;
             }
@@ -114,14 +150,26 @@ impl Load {
     }
 
     pub fn pools(&self) -> &[Pool] {
-        &self.pools
+        &self.pools.levels
+    }
+
+    /// How the pools share `pool_cores`, from the strictest.
+    pub fn vnodes(&self) -> Vec<VNode<'_>> {
+        let (cheapest, mut end, mut vnodes) = (self.pools.cheapest(), self.pools().len(), vec![]);
+        while end > 0 {
+            let (cores, start) = cheapest[end];
+            let cores = cores - cheapest[start].0;
+            vnodes.insert(0, VNode { pools: &self.pools()[start..end], cores });
+            end = start;
+        }
+        vnodes
     }
 
     /// The cores of the 1:1 pool, and the other pools.
     pub(super) fn split_pools(&self) -> (u64, &[Pool]) {
-        match self.pools.split_first() {
+        match self.pools().split_first() {
             Some((first, rest)) if first.level == CpuLevel::DEDICATED => (first.vcpus, rest),
-            _ => (0, &self.pools),
+            _ => (0, self.pools()),
         }
     }
 
@@ -140,6 +188,7 @@ impl Load {
     #[inline]
     pub(super) fn pool_cores_with(&self, size: &Size, count: u32) -> u64 {
         match size.cpu_level {
+            Some(_) if size.cpu_template.is_some() && count > 0 => self.regrown_cores(size, count),
             Some(CpuLevel::DEDICATED) => self.pool_cores + size.vcpus.times(count),
             Some(level) if count > 0 => {
                 // Most hosts have one oversold level, and then there is no pooling to weigh.
@@ -148,7 +197,7 @@ impl Load {
                     (dedicated, [pool]) if pool.level == level => {
                         (dedicated, (pool.vcpus, pool.largest_vm))
                     }
-                    _ => return self.regrown_cores(level, size, count),
+                    _ => return self.regrown_cores(size, count),
                 };
                 let cores = level.cores_for(vcpus + size.vcpus.times(count));
                 dedicated + cores.max(largest_vm).max(size.vcpus.0.into())
@@ -157,9 +206,9 @@ impl Load {
         }
     }
 
-    fn regrown_cores(&self, level: CpuLevel, size: &Size, count: u32) -> u64 {
-        let mut pools = Pools::from_slice(&self.pools);
-        grow(&mut pools, level, size, count);
-        cores_for(&pools)
+    fn regrown_cores(&self, size: &Size, count: u32) -> u64 {
+        let mut pools = self.pools.clone();
+        pools.grow(size, count);
+        pools.cores()
     }
 }

@@ -7,8 +7,7 @@ mod load;
 
 use smallvec::SmallVec;
 
-pub use self::load::{Load, Pool};
-use self::load::{Pools, cores_for};
+pub use self::load::{Load, Pool, VNode};
 use crate::host::Host;
 use crate::ids::Name;
 use crate::oversell::{Mode, Outlook, Resource};
@@ -36,8 +35,7 @@ impl std::ops::AddAssign for Usage {
 impl Usage {
     /// The RAM of a VM, and the cores that its vCPUs are worth.
     pub fn volume_of(size: &Size) -> Self {
-        let level = size.cpu_level.unwrap_or(CpuLevel::DEDICATED);
-        Self { cores: level.worth_of(size.vcpus.0.into()), ram_mib: size.ram_mib.into() }
+        Self { cores: size.worth(), ram_mib: size.ram_mib.into() }
     }
 
     pub fn share_of(self, whole: Self) -> Fill {
@@ -86,7 +84,7 @@ impl Room {
     pub fn needed_by(size: &Size) -> Self {
         let (free_cores, pooled) = match size.cpu_level {
             Some(CpuLevel::DEDICATED) => (size.vcpus.0, 0),
-            Some(level) => (0, (level.worth_of(size.vcpus.0.into()) * 100.0) as u32),
+            Some(_) => (0, (size.worth() * 100.0) as u32),
             None => (0, 0),
         };
         Self { free_cores, pooled, ram_mib: size.ram_mib.0 }
@@ -217,10 +215,9 @@ impl Capacity {
         let Some(loosest) = loosest else { return (dynamic + TOLERANCE).floor() };
         // Oversold pools may also have vCPUs to spare on the cores that they hold.
         let shared = || load.pools().iter().filter(|pool| pool.level != CpuLevel::DEDICATED);
-        let pools: Pools = shared().copied().collect();
         let level = f64::from(shared().map(|pool| pool.level).fold(loosest, CpuLevel::max));
         let pooled: u64 = shared().map(|pool| pool.vcpus).sum();
-        let spare = cores_for(&pools) as f64 * level - pooled as f64;
+        let spare = (load.pool_cores - load.split_pools().0) as f64 * level - pooled as f64;
         (dynamic.max(free * level) + spare + TOLERANCE).floor()
     }
 
@@ -285,7 +282,12 @@ impl Capacity {
         let usage = self.usage_with_pools(load, size, count, pool_cores);
         let (mut spare, mut pools) =
             (load.spare_pool_cores(), load.pool_cores - load.split_pools().0);
-        if let Some(level) = size.cpu_level.filter(|level| *level != CpuLevel::DEDICATED) {
+        if size.cpu_template.is_some() {
+            let dedicated = size.shares().into_iter().find(|it| it.0 == CpuLevel::DEDICATED);
+            let growth = pool_cores - load.pool_cores;
+            spare += growth as f64 - size.worth() * f64::from(count);
+            pools += growth - dedicated.map_or(0, |(_, vcpus)| vcpus.times(count));
+        } else if let Some(level) = size.cpu_level.filter(|level| *level != CpuLevel::DEDICATED) {
             let growth = pool_cores - load.pool_cores;
             spare += growth as f64 - level.worth_of(size.vcpus.times(count));
             pools += growth;

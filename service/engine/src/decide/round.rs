@@ -18,6 +18,7 @@ use crate::ids::{CellId, DecisionId};
 use crate::isolation::Depth;
 use crate::isolation::tenancy::{Clash, Stay};
 use crate::isolation::tenants::Tenant;
+use crate::pinning::{self, Newcomers};
 use crate::score::Scorer;
 
 /// Hosts are named by their position in the fleet throughout.
@@ -44,6 +45,7 @@ pub(crate) struct Round<'a> {
     /// Loads without this request's own holds, on the hosts that they cover.
     own_loads: HashMap<usize, HeldLoads>,
     facts: HashMap<usize, HostFacts>,
+    own_holds: Vec<DecisionId>,
 }
 
 /// Each rack and zone is judged once a round, however many of its hosts are.
@@ -105,6 +107,7 @@ impl<'a> Round<'a> {
                 .map(|at| (at, fleet.hosts()[at].loads_without(&own_ids)))
                 .collect(),
             facts: facts.filter_map(|(host, facts)| Some((position(host)?, *facts))).collect(),
+            own_holds: own_ids,
         }
     }
 
@@ -178,7 +181,7 @@ impl<'a> Round<'a> {
     /// The same verdict without its reason, cheapest check first.
     pub fn admits<'r>(&'r self, at: usize, verdicts: &Verdicts<'r>) -> bool {
         let capacity = &self.host(at).capacity;
-        let plain = self.group.is_none() && self.placed.is_empty();
+        let plain = self.group.is_none() && self.placed.is_empty() && self.host(at).agent.is_none();
         if plain {
             capacity.lacks(self.worst_load(at), &self.request.size, 1).is_none()
                 && self.isolation(at, verdicts).is_none()
@@ -235,12 +238,16 @@ impl<'a> Round<'a> {
             return group;
         }
         let (host, size) = (self.host(at), &self.request.size);
+        let unpinnable = host.agent.as_ref().and_then(|_| {
+            let new = Newcomers { tenant: &self.tenant, size, count, own_holds: &self.own_holds };
+            pinning::obstacle(self.fleet, host, self.worst_load(at), &new)
+        });
         let Some(lack) = host.capacity.lacks(self.worst_load(at), size, count) else {
-            return group;
+            return unpinnable.or(group);
         };
         Some(match host.capacity.lacks(&host.settled, size, count) {
             Some(lack) => Cause::from(lack).into(),
-            None => Rejection { cause: lack.into(), held: true },
+            None => unpinnable.unwrap_or(Rejection { cause: lack.into(), held: true }),
         })
     }
 

@@ -11,6 +11,7 @@ use crate::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
 use crate::instance::Instance;
 use crate::isolation::{Owner, Project, Rule};
 use crate::oversell::Outlook;
+use crate::pinning::Agent;
 use crate::policy::Policy;
 
 /// Each variant replaces one record whole, and `None` removes it.
@@ -22,6 +23,7 @@ pub enum Change {
     Host(HostId, Option<Arc<Host>>),
     Outlook(HostId, Option<Outlook>),
     Failures(HostId, Option<BuildFailures>),
+    Agent(HostId, Option<Arc<Agent>>),
     Instance(InstanceId, Option<Instance>),
     Hold(DecisionId, Option<Arc<Hold>>),
     Rules(Owner, Option<Vec<Rule>>),
@@ -31,8 +33,13 @@ pub enum Change {
 
 impl Change {
     /// Removes a host and all that is kept about it.
-    pub fn host_removed(id: HostId) -> [Self; 3] {
-        [Self::Host(id, None), Self::Outlook(id, None), Self::Failures(id, None)]
+    pub fn host_removed(id: HostId) -> [Self; 4] {
+        [
+            Self::Host(id, None),
+            Self::Outlook(id, None),
+            Self::Failures(id, None),
+            Self::Agent(id, None),
+        ]
     }
 }
 

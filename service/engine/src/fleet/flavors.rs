@@ -14,7 +14,7 @@ struct Flavor(Vcpus, Mib, Option<CpuLevel>);
 
 impl Flavor {
     fn of(size: &Size) -> Self {
-        Self(size.vcpus, size.ram_mib, size.cpu_level)
+        Self(size.vcpus, size.ram_mib, size.mean_level())
     }
 
     fn cores(self) -> f64 {

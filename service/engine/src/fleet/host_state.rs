@@ -11,6 +11,7 @@ use crate::host::{BuildFailures, Host};
 use crate::ids::{DecisionId, InstanceId, Timestamp};
 use crate::isolation::tenancy::Tenancy;
 use crate::oversell::Outlook;
+use crate::pinning::Agent;
 use crate::size::Size;
 
 #[derive(Clone, Debug)]
@@ -34,6 +35,7 @@ pub struct HostState {
     pub host: Arc<Host>,
     pub capacity: Capacity,
     pub failures: Option<BuildFailures>,
+    pub agent: Option<Arc<Agent>>,
     pub(crate) residents: Vec<Resident>,
     pub(crate) holds: Vec<(Arc<Hold>, Slot)>,
     pub(crate) settled: Load,
@@ -57,6 +59,7 @@ impl HostState {
             host,
             capacity,
             failures: None,
+            agent: None,
             residents: Vec::new(),
             holds: Vec::new(),
             settled: Load::default(),
@@ -105,6 +108,7 @@ impl HostState {
             && (&self.capacity, self.failures) == (&other.capacity, other.failures)
             && (&self.domains, &self.ancestors) == (&other.domains, &other.ancestors)
             && self.newness == other.newness
+            && self.agent == other.agent
     }
 
     pub(super) fn room(&self) -> Room {

@@ -30,6 +30,7 @@ use crate::instance::Instance;
 use crate::isolation::tenants::Tenants;
 use crate::isolation::{Owner, Project, Rule};
 use crate::oversell::Outlook;
+use crate::pinning::{Agent, Machine};
 use crate::policy::Policy;
 use crate::score::Scorers;
 use crate::size::Size;
@@ -49,6 +50,9 @@ pub struct Fleet {
     hosts_changed: Version,
     outlooks: HashMap<HostId, Outlook>,
     failures: HashMap<HostId, BuildFailures>,
+    agents: HashMap<HostId, Arc<Agent>>,
+    /// Thousands of hosts are of a few models.
+    machines: HashSet<Arc<Machine>>,
     /// Side by side, since up to half of a hash table's slots are empty.
     instances: IndexMap<InstanceId, (Instance, Version), RandomState>,
     tombstones: HashMap<InstanceId, Version>,
@@ -80,6 +84,8 @@ impl Default for Fleet {
             hosts_changed: Version(0),
             outlooks: Default::default(),
             failures: Default::default(),
+            agents: Default::default(),
+            machines: Default::default(),
             instances: Default::default(),
             tombstones: Default::default(),
             holds: Default::default(),
@@ -111,6 +117,7 @@ impl Fleet {
                     set(&mut self.failures, id, failures);
                     self.reprice(id);
                 }
+                Change::Agent(id, agent) => self.set_agent(id, agent),
                 Change::Instance(id, instance) => self.set_instance(id, instance),
                 Change::Hold(id, hold) => self.set_hold(id, hold),
                 Change::Rules(owner, rules) => {
@@ -161,12 +168,25 @@ impl Fleet {
         self.reprice(id);
     }
 
+    fn set_agent(&mut self, id: HostId, mut agent: Option<Arc<Agent>>) {
+        if let Some(agent) = &mut agent {
+            match self.machines.get(&agent.machine) {
+                Some(shared) => Arc::make_mut(agent).machine = shared.clone(),
+                None => drop(self.machines.insert(agent.machine.clone())),
+            }
+        }
+        set(&mut self.agents, id, agent);
+        self.reprice(id);
+    }
+
     fn reprice(&mut self, id: HostId) {
         if let (Some(host), Some((_, state))) = (self.hosts.get(&id), self.index.edit(id)) {
             let outlook = self.outlooks.get(&id).copied().unwrap_or_default();
             state.host = host.clone();
             state.capacity = Capacity::new(host, outlook, self.policy.ratios.mode_of(host));
             state.failures = self.failures.get(&id).copied();
+            state.agent = self.agents.get(&id).cloned();
+            state.tenancy.divisible = state.agent.as_ref().is_some_and(|agent| agent.isolates);
         }
     }
 

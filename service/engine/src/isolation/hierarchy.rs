@@ -4,10 +4,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::ids::Name;
+use crate::pinning::Unit;
 
 pub const HOST_LEVEL: &str = "host";
-/// Rules may name these, and get a whole host, which is stricter.
-const BELOW_HOST: [&str; 3] = ["socket", "numa", "core"];
 const MOST_LEVELS: usize = 8;
 
 /// A level's position in the hierarchy: 0 is the widest.
@@ -38,7 +37,7 @@ impl TryFrom<Vec<Name>> for Hierarchy {
             if levels[..at].contains(level) {
                 return Err(format!("has `{level}` twice"));
             }
-            if BELOW_HOST.contains(&level.as_str()) {
+            if Unit::named(level.as_str()).is_some() {
                 return Err(format!("`{level}` lies below the host"));
             }
         }
@@ -59,14 +58,16 @@ impl Hierarchy {
         Depth(self.0.len() - 1)
     }
 
-    /// Where a rule at `level` is enforced.
+    /// Where a rule at `level` is enforced. One below the host takes a whole host, unless that
+    /// host's agent can keep the projects apart.
     pub fn depth_of(&self, level: &Name) -> Option<Depth> {
         let listed = self.0.iter().position(|known| known == level).map(Depth);
-        listed.or_else(|| BELOW_HOST.contains(&level.as_str()).then(|| self.host()))
+        listed.or_else(|| Unit::named(level.as_str()).map(|_| self.host()))
     }
 
     /// Every level that a rule may name, for error messages.
     pub fn choices(&self) -> String {
-        self.0.iter().map(Name::as_str).chain(BELOW_HOST).collect::<Vec<_>>().join(", ")
+        let below_host = Unit::ALL.map(Unit::name);
+        self.0.iter().map(Name::as_str).chain(below_host).collect::<Vec<_>>().join(", ")
     }
 }

@@ -1,6 +1,7 @@
 //! Who may share what with whom (Caron and Rouzaud-Cornabas, "Improving Users' Isolation in
 //! IaaS", section 3.1).
 
+pub(crate) mod enclaves;
 mod hierarchy;
 mod rule;
 pub(crate) mod tenancy;

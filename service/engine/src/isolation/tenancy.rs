@@ -34,6 +34,8 @@ pub(crate) struct Clash<'a> {
 pub(crate) struct Tenancy {
     pub depth: Depth,
     host_depth: Depth,
+    /// The host's agent keeps the rules below the host, so they close it to nobody.
+    pub divisible: bool,
     present: HashMap<TenantIx, Presence>,
     sieve: Sieve,
     /// Those present with a rule that applies here and that a newcomer cannot know of, sorted by
@@ -43,12 +45,13 @@ pub(crate) struct Tenancy {
 
 impl Tenancy {
     pub fn new(depth: Depth, host_depth: Depth) -> Self {
+        let (present, guards) = Default::default();
         Self {
             depth,
-            host_depth,
-            present: HashMap::default(),
+            host_depth, divisible: false,
+            present,
             sieve: Sieve::default(),
-            guards: Vec::new(),
+            guards,
         }
     }
 
@@ -58,6 +61,12 @@ impl Tenancy {
 
     pub fn has(&self, tenant: TenantIx) -> bool {
         self.sieve.may_have(tenant) && self.present.contains_key(&tenant)
+    }
+
+    /// The residents, and those that are only held too if `counting` is `Held`.
+    pub fn tenants(&self, counting: Stay) -> impl Iterator<Item = TenantIx> {
+        let counts = move |presence: &Presence| counting == Stay::Held || presence.residents > 0;
+        self.present.iter().filter(move |(_, presence)| counts(presence)).map(|(ix, _)| *ix)
     }
 
     /// Adds or removes one stay.
@@ -137,7 +146,8 @@ impl Tenancy {
             }
             presence.residents > 0
         };
-        for binding in self.rules_of(newcomer) {
+        let binds = |binding: &&Arc<Binding>| !self.divisible || binding.unit.is_none();
+        for binding in self.rules_of(newcomer).filter(binds) {
             let mut clashes = |(ix, presence): (&TenantIx, &Presence)| {
                 *ix != newcomer.ix && binding.forbids(&tenants[*ix]) && is_final(binding, presence)
             };
@@ -153,7 +163,7 @@ impl Tenancy {
         }
         let enemies = self.those_who_name(newcomer, tenants);
         for guard in self.guards.iter().chain(&enemies).filter(|ix| **ix != newcomer.ix) {
-            for binding in self.rules_of(&tenants[*guard]) {
+            for binding in self.rules_of(&tenants[*guard]).filter(binds) {
                 if binding.forbids(newcomer) && is_final(binding, &self.present[guard]) {
                     return Some(Clash { binding, with: Stay::Resident });
                 }

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Depth, Kind, Owner, Project, Rule};
 use crate::ids::{Name, ProjectId};
+use crate::pinning::Unit;
 use crate::policy::Policy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +32,8 @@ pub(crate) struct Binding {
     pub owner: Owner,
     pub rule: Rule,
     pub depth: Depth,
+    /// For a rule below the host.
+    pub unit: Option<Unit>,
     /// The rule's `projects`.
     pub listed: HashSet<TenantIx>,
 }
@@ -115,6 +118,7 @@ pub(crate) struct Tenants {
     /// How many rules are in force at each depth.
     rules_at: BTreeMap<Depth, usize>,
     domain_rules: usize,
+    rules_below_host: usize,
 }
 
 impl std::ops::Index<TenantIx> for Tenants {
@@ -136,6 +140,10 @@ impl Tenants {
 
     pub fn any_rule_at(&self, depth: Depth) -> bool {
         self.rules_at.get(&depth).is_some_and(|count| *count > 0)
+    }
+
+    pub fn any_rule_below_host(&self) -> bool {
+        self.rules_below_host > 0
     }
 
     pub fn any_domain_rule(&self) -> bool {
@@ -185,7 +193,8 @@ impl Tenants {
             // A level that has left the hierarchy is enforced at the widest one there is.
             let depth = policy.hierarchy.depth_of(&rule.level).unwrap_or(Depth(0));
             let listed = rule.projects.iter().map(|id| self.intern(id)).collect();
-            let binding = Binding { owner: owner.clone(), rule, depth, listed };
+            let unit = Unit::named(rule.level.as_str());
+            let binding = Binding { owner: owner.clone(), rule, depth, unit, listed };
             self.count(&binding, 1);
             bindings.push(Arc::new(binding));
         }
@@ -234,6 +243,9 @@ impl Tenants {
         self.tell_enemies(binding, step > 0);
         let at_depth = self.rules_at.entry(binding.depth).or_default();
         *at_depth = at_depth.saturating_add_signed(step);
+        if binding.unit.is_some() {
+            self.rules_below_host = self.rules_below_host.saturating_add_signed(step);
+        }
         if matches!(binding.owner, Owner::Domain(_)) || !binding.rule.domains.is_empty() {
             self.domain_rules = self.domain_rules.saturating_add_signed(step);
         }

@@ -8,6 +8,7 @@ mod records;
 mod capacity;
 mod evidence;
 mod isolation;
+mod pinning;
 mod preferences;
 mod properties;
 mod searches;

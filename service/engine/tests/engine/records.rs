@@ -9,6 +9,7 @@ use berth_engine::host::{BuildFailures, Host};
 use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId, Version};
 use berth_engine::instance::Instance;
 use berth_engine::isolation::{Owner, Project, Rule};
+use berth_engine::pinning::Agent;
 use berth_engine::policy::Policy;
 
 #[derive(Clone, Default)]
@@ -16,6 +17,7 @@ pub struct Records {
     pub version: Version,
     pub policy: Arc<Policy>,
     pub hosts: BTreeMap<HostId, Arc<Host>>,
+    pub agents: BTreeMap<HostId, Arc<Agent>>,
     pub failures: BTreeMap<HostId, BuildFailures>,
     pub instances: BTreeMap<InstanceId, Instance>,
     pub holds: BTreeMap<DecisionId, Arc<Hold>>,
@@ -36,6 +38,7 @@ impl Records {
         match change {
             Change::Policy(_, policy) => self.policy = policy,
             Change::Host(id, host) => set(&mut self.hosts, id, host),
+            Change::Agent(id, agent) => set(&mut self.agents, id, agent),
             Change::Failures(id, failures) => set(&mut self.failures, id, failures),
             Change::Instance(id, instance) => set(&mut self.instances, id, instance),
             Change::Hold(id, hold) => set(&mut self.holds, id, hold),
@@ -58,6 +61,7 @@ impl Records {
         changes.extend(each(&self.holds, Change::Hold));
         changes.extend(each(&self.rules, Change::Rules));
         changes.extend(each(&self.hosts, Change::Host));
+        changes.extend(each(&self.agents, Change::Agent));
         changes.extend(each(&self.failures, Change::Failures));
         changes.extend(each(&self.instances, Change::Instance));
         changes.extend(each(&self.groups, Change::Group));

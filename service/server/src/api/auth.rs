@@ -23,6 +23,7 @@ fn allows(role: &Role, method: &Method, route: &str) -> bool {
         (Role::Scheduler, "/v1/decisions") | (Role::Samples(_), "/v1/samples") => {
             method == Method::POST
         }
+        (Role::Samples(_), "/v1/agent") => true,
         (Role::Tenant { is_member, .. }, "/v1/projects/{id}/isolation") => reads || *is_member,
         _ => false,
     }

@@ -104,6 +104,7 @@ pub struct Explanation {
     vcpus: Vcpus,
     ram_mib: Mib,
     cpu_level: Option<f64>,
+    cpu_template: Option<String>,
     count: u32,
     /// How many of `count` found no room.
     unplaced: u32,
@@ -173,6 +174,7 @@ fn explain(app: &App, decision: StoredDecision, host: Option<HostId>) -> Explana
         vcpus: record.size.vcpus,
         ram_mib: record.size.ram_mib,
         cpu_level: record.size.cpu_level.map(f64::from),
+        cpu_template: record.size.cpu_template.as_ref().map(ToString::to_string),
         count: record.count,
         unplaced: record.unplaced,
         mode: record.shim.mode,

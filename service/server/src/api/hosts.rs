@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::State;
+use super::agents::AgentStatus;
 use super::error::{ApiError, Result};
 use super::extract::{Id, Listing};
 use super::paging::Paging;
@@ -144,6 +145,8 @@ pub struct Resident {
     vcpus: Vcpus,
     ram_mib: Mib,
     cpu_level: Option<f64>,
+    /// If its vCPUs differ in level. `cpu_level` is then the loosest.
+    cpu_template: Option<String>,
     /// The host's samples include it from this time on.
     since: DateTime<Utc>,
 }
@@ -168,6 +171,8 @@ pub struct HostDetail {
     held_by: Vec<DecisionId>,
     /// Missing until the host has been planned.
     ratios: Option<RatioDetail>,
+    /// Missing if the host's agent has never reported.
+    agent: Option<AgentStatus>,
 }
 
 impl HostDetail {
@@ -179,6 +184,7 @@ impl HostDetail {
                 vcpus: resident.size.vcpus,
                 ram_mib: resident.size.ram_mib,
                 cpu_level: resident.size.cpu_level.map(f64::from),
+                cpu_template: resident.size.cpu_template.as_ref().map(ToString::to_string),
                 since: crate::clock::date(resident.since),
             })
         });
@@ -196,6 +202,7 @@ impl HostDetail {
             residents,
             held_by: state.holds().map(|hold| hold.id).collect(),
             ratios: None,
+            agent: None,
         }
     }
 }
@@ -209,6 +216,7 @@ impl HostDetail {
 pub async fn show(app: State, Id(id): Id<HostId>) -> Result<Json<HostDetail>> {
     let host = app.store.read_latest(|fleet| Some(HostDetail::new(fleet, fleet.host(id)?))).await?;
     let mut host = host.ok_or_else(|| ApiError::not_found(format_args!("no host {id}")))?;
+    host.agent = AgentStatus::read(&app, id).await?;
     host.ratios = RatioDetail::read(&app, id).await?;
     host.ratios.as_ref().inspect(|ratios| host.summary.add_advice(&ratios.standings));
     Ok(Json(host))

@@ -229,7 +229,7 @@ impl ListedInstance {
         let known = held.chain(old.map(|(old, place)| (&old.belonging, &place.size)));
         let known: Vec<_> = known.filter(|(known, _)| known.project == self.project).collect();
         let alike = |size: &&Arc<Size>| {
-            says_little && size.same_flavor(&Size { cpu_level: size.cpu_level, ..listed.clone() })
+            says_little && size.same_flavor(&listed.clone().at_levels(size.levels()))
         };
         let size = known
             .iter()

@@ -1,5 +1,6 @@
 //! The REST API, one file for each resource.
 
+mod agents;
 mod auth;
 mod decisions;
 mod dry_run;
@@ -71,6 +72,7 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(holds::release))
             .routes(routes!(hosts::list))
             .routes(routes!(hosts::show))
+            .routes(routes!(agents::orders, agents::report))
             .routes(routes!(inventory::replace).layer(DefaultBodyLimit::max(LARGEST_INVENTORY)))
             .routes(routes!(isolation::list))
             .routes(routes!(isolation::of_project, isolation::set_for_project))

@@ -11,7 +11,7 @@ use berth_engine::ids::{
     CellId, DecisionId, HostId, InstanceId, Name, ProjectId, RequestId, ServerGroupId,
 };
 use berth_engine::instance::Belonging;
-use berth_engine::size::{CPU_LEVEL_SPEC, CpuLevel, Size};
+use berth_engine::size::{CPU_LEVEL_SPEC, CPU_TEMPLATE_SPEC, CpuLevel, Size};
 use serde::Deserialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -73,6 +73,9 @@ pub struct RoundBody {
     one_per_host: bool,
     #[serde(default)]
     huge_pages: bool,
+    /// The guest has a NUMA topology, from its flavor or its image.
+    #[serde(default)]
+    numa: bool,
     /// The guest wants PCI devices.
     #[serde(default)]
     pci: bool,
@@ -128,6 +131,7 @@ impl RoundBody {
         Invalid::unless(max_per_host > 0, "group.max_per_host", "must be at least 1")?;
         let mut size = checked_size(self.vcpus, self.ram_mib, &self.extra_specs, &self.resources)?;
         size.huge_pages |= self.huge_pages;
+        size.numa |= self.numa;
 
         let hinted = self.extra_specs.get(APPLICATION_HINT).and_then(|name| name.parse().ok());
         let id = Uuid::now_v7();
@@ -196,20 +200,19 @@ pub fn checked_size(
     }
     // A misspelt level would sell a VM with no guarantee as if it had one.
     let is_ours = |key: &&String| key.to_ascii_lowercase().starts_with("berth:");
-    let known = [CPU_LEVEL_SPEC, APPLICATION_HINT];
+    let known = [CPU_LEVEL_SPEC, CPU_TEMPLATE_SPEC, APPLICATION_HINT];
     if let Some(key) = specs.keys().filter(is_ours).find(|key| !known.contains(&key.as_str())) {
         let message = format!("Berth's extra specs are: {}", known.join(", "));
         return Err(Invalid::new(format!("extra_specs.{key}"), message));
     }
-    let level = flavor::cpu_level(specs).map_err(|error| {
-        Invalid::new(format!("extra_specs.{CPU_LEVEL_SPEC}"), error.to_string())
-    })?;
+    let levels = flavor::cpu_levels(specs)?;
     let resources = resources.iter().map(|(class, n)| (class.clone(), (*n).into())).collect();
-    let mut size = Size::new(vcpus, ram_mib, level).claiming(resources);
+    let mut size = Size::new(vcpus, ram_mib, None).at_levels(levels).claiming(resources);
+    size.numa = flavor::wants_numa(specs);
     size.huge_pages = flavor::wants_huge_pages(specs);
     if flavor::is_pinned(specs) && size.pinned_cpus() == 0 {
         // With no pinned CPUs of their own to count against, they take whole cores.
-        size.cpu_level = Some(CpuLevel::DEDICATED);
+        size = size.at_levels(Some(CpuLevel::DEDICATED.into()));
     }
     Ok(size)
 }

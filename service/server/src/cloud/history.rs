@@ -2,13 +2,12 @@
 
 use anyhow::{Result, ensure};
 use berth_engine::ids::{InstanceId, ProjectId, Timestamp};
-use berth_engine::size::{CpuLevel, Mib, Vcpus};
+use berth_engine::size::{CpuLevel, CpuTemplate, Mib, Vcpus};
 use chrono::{DateTime, NaiveDateTime, Utc};
 use serde::Deserialize;
 
 use super::Cloud;
 use super::nova::Server;
-use crate::flavor;
 
 /// This filter is the one that lists live, soft-deleted and deleted servers together.
 const EVER: [(&str, &str); 1] = [("changes-since", "1970-01-01T00:00:00Z")];
@@ -40,6 +39,7 @@ pub struct Stay {
     pub vcpus: Vcpus,
     pub ram_mib: Mib,
     pub cpu_level: Option<CpuLevel>,
+    pub cpu_template: Option<CpuTemplate>,
     pub start: Timestamp,
     pub end: Option<Timestamp>,
 }
@@ -72,13 +72,14 @@ impl History {
             "SHELVED_OFFLOADED" => Some(updated),
             _ => None,
         };
-        let level = flavor::cpu_level(specs).unwrap_or_default();
+        let size = server.size();
         self.stays.push(Stay {
             uuid: server.id,
             project: server.tenant_id.clone(),
             vcpus: Vcpus(flavor.vcpus),
             ram_mib: Mib(flavor.ram),
-            cpu_level: if pinned { Some(CpuLevel::DEDICATED) } else { level },
+            cpu_level: if pinned { Some(CpuLevel::DEDICATED) } else { size.cpu_level },
+            cpu_template: size.cpu_template.filter(|_| !pinned),
             start: Timestamp(created.timestamp()),
             // The two stamps come from different machines' clocks.
             end: end.map(|end| Timestamp(end.max(created).timestamp())),

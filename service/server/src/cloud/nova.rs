@@ -76,7 +76,8 @@ impl Server {
         let Flavor { vcpus, ram, disk, ephemeral, swap, extra_specs } = &self.flavor;
         let root = if self.image.is_object() { *disk } else { 0 };
         let disk_gb = u64::from(root) + u64::from(*ephemeral) + u64::from(swap.div_ceil(1024));
-        let size = Size::new(*vcpus, *ram, flavor::cpu_level(extra_specs).unwrap_or_default());
+        let size = Size { numa: flavor::wants_numa(extra_specs), ..Size::new(*vcpus, *ram, None) };
+        let size = size.at_levels(flavor::cpu_levels(extra_specs).unwrap_or_default());
         let size = Size { huge_pages: flavor::wants_huge_pages(extra_specs), ..size };
         size.claiming(flavor::resources(extra_specs, *vcpus, disk_gb))
     }

@@ -16,11 +16,12 @@ use super::log::{self, Head};
 const ROWS_AT_ONCE: usize = 10_000;
 
 /// In the order that they load fastest.
-const TABLES: [&str; 9] = [
+const TABLES: [&str; 10] = [
     "policies",
     "hosts",
     "outlooks",
     "build_failures",
+    "agents",
     "projects",
     "groups",
     "rules",
@@ -42,6 +43,7 @@ fn to_row(change: &Change) -> Result<(&'static str, String, Option<String>)> {
         Change::Host(id, host) => row("hosts", id, host.as_ref()),
         Change::Outlook(id, outlook) => row("outlooks", id, outlook.as_ref()),
         Change::Failures(id, failures) => row("build_failures", id, failures.as_ref()),
+        Change::Agent(id, agent) => row("agents", id, agent.as_ref()),
         Change::Project(id, project) => row("projects", id, Some(project)),
         Change::Group(name, members) => row("groups", name, members.as_ref()),
         Change::Rules(owner, rules) => row("rules", owner, rules.as_ref()),
@@ -56,6 +58,7 @@ fn from_row(table: &str, key: &str, doc: &str) -> Result<Change> {
         ("hosts", _) => Change::Host(HostId(key.parse()?), from_str(doc)?),
         ("outlooks", _) => Change::Outlook(HostId(key.parse()?), from_str(doc)?),
         ("build_failures", _) => Change::Failures(HostId(key.parse()?), from_str(doc)?),
+        ("agents", _) => Change::Agent(HostId(key.parse()?), from_str(doc)?),
         ("projects", _) => Change::Project(key.parse()?, from_str(doc)?),
         ("groups", _) => Change::Group(key.parse()?, from_str(doc)?),
         ("rules", Some(("project", id))) => {

@@ -1,6 +1,7 @@
 //! The REST API of a Berth that follows no cloud, on a real Postgres.
 
 mod access;
+mod agents;
 mod asking_first;
 mod bad_input;
 mod decisions;

@@ -28,7 +28,9 @@ pub fn assign_levels(trace: &mut Lifecycle, mix: &LevelMix, seed: u64) -> Result
     let shares = (valid.then(|| WeightedIndex::new(shares).ok()).flatten())
         .ok_or_else(|| Invalid::new("levels", "shares must be from 0 to 100, and not all 0"))?;
     let mut random = Pcg64Mcg::seed_from_u64(seed);
-    trace.vms.iter_mut().for_each(|vm| vm.cpu_level = levels[shares.sample(&mut random)].0);
+    for vm in &mut trace.vms {
+        (vm.cpu_level, vm.cpu_template) = (levels[shares.sample(&mut random)].0, None);
+    }
     Ok(())
 }
 
@@ -36,6 +38,7 @@ pub fn assign_levels(trace: &mut Lifecycle, mix: &LevelMix, seed: u64) -> Result
 pub(super) struct Guest {
     pub project: ProjectId,
     pub size: Arc<Size>,
+    /// The loosest, if it has a template.
     pub level: CpuLevel,
 }
 
@@ -64,12 +67,15 @@ impl Demand {
         let (mut guests, mut events) = (Vec::new(), Vec::new());
         for (at, vm) in trace.vms.iter().enumerate() {
             let level = vm.cpu_level.unwrap_or(CpuLevel::DEDICATED);
-            let (size, fits) = sizes.entry((vm.vcpus, vm.ram_mib, level)).or_insert_with(|| {
-                let size = Size::new(vm.vcpus.0, vm.ram_mib.0, Some(level));
+            let flavor = (vm.vcpus, vm.ram_mib, level, &vm.cpu_template);
+            let (size, fits) = sizes.entry(flavor).or_insert_with(|| {
+                let mut size = vm.size();
+                size.cpu_level.get_or_insert(level);
                 let fits = layout.fits_an_empty_host(&size);
                 (Arc::new(size), fits)
             });
             let project = vm.project.as_ref().unwrap_or(&unknown).clone();
+            let level = size.cpu_level.unwrap_or(level);
             guests.push(Guest { project, size: size.clone(), level });
             if *fits {
                 events.push(Event { at: vm.start, vm: at, arrives: true });
@@ -119,7 +125,9 @@ impl Demand {
         let (mut vcpus, mut ram_mib) = (BTreeMap::<CpuLevel, i64>::new(), 0);
         self.events.iter().map(move |event| {
             let (guest, step) = (&self.guests[event.vm], if event.arrives { 1 } else { -1 });
-            *vcpus.entry(guest.level).or_default() += step * i64::from(guest.size.vcpus.0);
+            for (level, share) in guest.size.shares() {
+                *vcpus.entry(level).or_default() += step * i64::from(share.0);
+            }
             ram_mib += step * i64::from(guest.size.ram_mib.0);
             let cores = vcpus.iter().map(|(level, vcpus)| *vcpus as f64 / f64::from(*level)).sum();
             (event.at, Usage { cores, ram_mib: ram_mib as f64 })

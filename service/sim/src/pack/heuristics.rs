@@ -92,6 +92,7 @@ impl Scenario {
                         start: Timestamp(now),
                         end: None,
                         batch: None,
+                        cpu_template: None,
                     });
                 }
                 wanted = (wanted + random.random_range(-STEP..=STEP)).max(1);

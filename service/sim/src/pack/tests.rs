@@ -20,8 +20,21 @@ fn trace(rows: &[(u32, u32, i64, Option<i64>)]) -> Lifecycle {
         start: Timestamp(start),
         end: end.map(Timestamp),
         batch: None,
+        cpu_template: None,
     };
     Lifecycle::new(rows.iter().enumerate().map(vm).collect())
+}
+
+#[test]
+fn a_template_is_packed_by_the_level_of_each_vcpu() {
+    let rows: String = (0..12).map(|vm| format!("{vm},4,1024,0,,\"1,6\"\n")).collect();
+    let csv = format!("vm,vcpus,ram_mib,start_s,end_s,cpu_template\n{rows}");
+    let source = crate::input::Source::new("trace", std::io::Cursor::new(csv)).unwrap();
+    let (trace, cloud) =
+        (Lifecycle::from_source(source).unwrap(), Cloud::plain(HostShape::new(9, 32)));
+    // Six of them take 6 cores at 1:1 and 3 at 6:1.
+    assert_eq!(Demand::new(&trace, cloud.layout()).lower_bound(cloud.layout()), 2);
+    assert_eq!(simulate(&cloud, &trace, "default", None).hosts, 2);
 }
 
 fn generated(model: &str, vms: u32, seed: u64) -> Lifecycle {

@@ -4,22 +4,25 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use berth_engine::ids::{Name, ProjectId, Timestamp};
-use berth_engine::size::{CpuLevel, Mib, Size, Vcpus};
+use berth_engine::size::{CpuLevel, CpuTemplate, Mib, Size, Vcpus};
 use foldhash::{HashMap, HashMapExt};
 
 use super::{MOST_RAM_MIB, MOST_VCPUS, RAM_ALIASES, VCPUS, VM, check_span, name_order};
 use crate::input::{Column, Field, InputError, Source, Table, quoted};
 use crate::output::{guarded, io_error};
 
-const COLUMNS: [Column; 8] = [
+pub const CPU_LEVEL: Column = Column::optional("cpu_level", &["berth:cpu_level"]);
+pub const CPU_TEMPLATE: Column = Column::optional("cpu_template", &["berth:cpu_template"]);
+const COLUMNS: [Column; 9] = [
     VM,
     Column::optional("project", &["project_id", "tenant", "tenant_id"]),
     VCPUS,
     Column::required("ram_mib", RAM_ALIASES),
     Column::required("start_s", &["start", "start_time", "created_at", "launched_at"]),
     Column::required("end_s", &["end", "end_time", "deleted_at", "terminated_at"]),
-    Column::optional("cpu_level", &["berth:cpu_level"]),
+    CPU_LEVEL,
     Column::optional("batch", &[]),
+    CPU_TEMPLATE,
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +32,8 @@ pub struct Vm {
     pub vcpus: Vcpus,
     pub ram_mib: Mib,
     pub cpu_level: Option<CpuLevel>,
+    /// It overrides `cpu_level`.
+    pub cpu_template: Option<CpuTemplate>,
     pub start: Timestamp,
     /// Never before `start`, but it may equal it. `None` for a VM that outlives the trace.
     pub end: Option<Timestamp>,
@@ -38,7 +43,8 @@ pub struct Vm {
 
 impl Vm {
     pub fn size(&self) -> Size {
-        Size::new(self.vcpus.0, self.ram_mib.0, self.cpu_level)
+        let size = Size::new(self.vcpus.0, self.ram_mib.0, self.cpu_level);
+        if self.cpu_template.is_some() { size.at_levels(self.cpu_template.clone()) } else { size }
     }
 }
 
@@ -69,7 +75,7 @@ impl Lifecycle {
     }
 
     pub fn from_source(source: Source) -> Result<Self, InputError> {
-        let (mut table, [name, project, vcpus, ram_mib, start, end, level, batch]) =
+        let (mut table, [name, project, vcpus, ram_mib, start, end, level, batch, template]) =
             Table::new(source, COLUMNS)?;
         let mut vms = Vec::new();
         let mut lines = HashMap::new();
@@ -80,6 +86,7 @@ impl Lifecycle {
                 vcpus: Vcpus(table.need(vcpus, |t, f| t.whole(f, 1..=MOST_VCPUS))?),
                 ram_mib: Mib(table.need(ram_mib, |t, f| t.whole(f, 1..=MOST_RAM_MIB))?),
                 cpu_level: cpu_level(&table, level)?,
+                cpu_template: cpu_template(&table, template)?,
                 start: table.need(start, Table::time)?,
                 end: table.time(end)?,
                 batch: table.known(batch)?.map_or(Ok(None), |_| table.parsed(batch))?,
@@ -107,6 +114,7 @@ impl Lifecycle {
         let mut wanted = [true; COLUMNS.len()];
         wanted[6] = self.vms.iter().any(|vm| vm.cpu_level.is_some());
         wanted[7] = self.vms.iter().any(|vm| vm.batch.is_some());
+        wanted[8] = self.vms.iter().any(|vm| vm.cpu_template.is_some());
         let mut out = csv::Writer::from_writer(out);
         let mut write = |row: [&str; COLUMNS.len()]| {
             let cells = row.iter().zip(wanted).filter_map(|(cell, on)| on.then_some(cell));
@@ -123,14 +131,19 @@ impl Lifecycle {
                 &vm.end.map(|end| end.0.to_string()).unwrap_or_default(),
                 &vm.cpu_level.map(|level| level.to_string()).unwrap_or_default(),
                 &guarded(vm.batch.as_ref().map_or("", Name::as_str)),
+                &vm.cpu_template.as_ref().map(ToString::to_string).unwrap_or_default(),
             ])?;
         }
         out.flush()
     }
 }
 
+pub fn cpu_template(table: &Table, field: Field) -> Result<Option<CpuTemplate>, InputError> {
+    table.known(field)?.map_or(Ok(None), |_| table.parsed(field))
+}
+
 /// A level is written `3` or `3:1`.
-fn cpu_level(table: &Table, field: Field) -> Result<Option<CpuLevel>, InputError> {
+pub fn cpu_level(table: &Table, field: Field) -> Result<Option<CpuLevel>, InputError> {
     let level = match table.known(field)?.and_then(|text| text.strip_suffix(":1")) {
         Some(ratio) => Some(ratio.parse()),
         None => table.number(field, 1.0..=1000.0)?.map(CpuLevel::try_from),

@@ -3,7 +3,7 @@
 mod lifecycle;
 mod usage;
 
-pub use self::lifecycle::{Lifecycle, Vm};
+pub use self::lifecycle::{CPU_LEVEL, CPU_TEMPLATE, Lifecycle, Vm, cpu_level, cpu_template};
 pub use self::usage::{Sample, Series, SizeSince, Usage, UsageWriter};
 use crate::input::{Column, InputError, Source};
 
@@ -13,8 +13,9 @@ pub const MOST_RAM_MIB: u32 = 1 << 30;
 /// 50 years. A longer trace has a stray time in it, and would take for ever to step through.
 pub const LONGEST_SPAN_S: i64 = 50 * 365 * 86_400;
 
-const VM: Column = Column::required("vm", &["vm_id", "uuid", "instance", "instance_id", "vm_name"]);
-const VCPUS: Column = Column::required("vcpus", &["vcpu", "cpus"]);
+pub const VM: Column =
+    Column::required("vm", &["vm_id", "uuid", "instance", "instance_id", "vm_name"]);
+pub const VCPUS: Column = Column::required("vcpus", &["vcpu", "cpus"]);
 const RAM_ALIASES: &[&str] = &["memory_mib", "memory_mb", "ram_mb"];
 const CPU_CORES: Column = Column::required("cpu_cores", &[]);
 

@@ -213,6 +213,7 @@ impl Workload {
                     start: Timestamp(start_s),
                     end: (leaves_s < end_s as f64).then_some(Timestamp(leaves_s as i64)),
                     batch: None,
+                    cpu_template: None,
                 });
                 draws.push((profile, rng.random()));
             }

@@ -21,5 +21,5 @@ export function time(at) {
   return `${date.toISOString().slice(0, 19).replace("T", " ")} UTC`;
 }
 
-export const size = ({ vcpus, ram_mib, cpu_level }) =>
-  `${count(vcpus, "vCPU")}${cpu_level ? ` at ${cpu_level}:1` : ""}, ${gib(ram_mib)}`;
+export const size = ({ vcpus, ram_mib, cpu_level, cpu_template }) =>
+  `${count(vcpus, "vCPU")}${cpu_level ? ` at ${cpu_template ?? `${cpu_level}:1`}` : ""}, ${gib(ram_mib)}`;

@@ -115,6 +115,79 @@ function resourceCard(host, resource, samples, span) {
   );
 }
 
+function poolName({ levels, dynamic }) {
+  return [...(dynamic ? ["dynamic"] : []), ...levels.map((level) => `${level}:1`)].join(" + ");
+}
+
+/** Expands a list such as `0-3,8`. */
+const cpusOf = (list) =>
+  list
+    .split(",")
+    .filter(Boolean)
+    .flatMap((run) => {
+      const [first, last = first] = run.split("-").map(Number);
+      return Array.from({ length: last - first + 1 }, (_, n) => first + n);
+    });
+
+const poolColour = ({ dynamic }, n) =>
+  dynamic ? `hsl(210 15% ${72 - 12 * (n % 3)}%)` : `hsl(${(185 + 137 * n) % 360} 60% ${42 + 12 * (n % 2)}%)`;
+
+/** A row for each socket, a column for each core, and a square for each of its threads. */
+function cpuMap(machine, pools) {
+  const owners = new Map(pools.flatMap((pool) => cpusOf(pool.cpus).map((cpu) => [cpu, pool])));
+  const thread = (cpu) => {
+    const pool = owners.get(cpu);
+    const title = `CPU ${cpu}: ${pool ? poolName(pool) : "in no pool"}`;
+    return h("i.cpu", { title, style: { background: pool?.colour } });
+  };
+  const cores = machine.cores.map(cpusOf);
+  return machine.sockets.map(cpusOf).map((socket, n) => {
+    const own = cores.filter(([cpu]) => socket.includes(cpu));
+    return h("div.socket", h("small", `Socket ${n}`), h("div", own.map((core) => h("span", core.map(thread)))));
+  });
+}
+
+const SOLD_COLUMNS = [
+  { title: "CPU level", value: (pool) => pool.cpu_level, format: (level) => `${level}:1` },
+  { title: "vCPUs", value: (pool) => pool.vcpus, format: whole },
+];
+
+const poolColumns = (names) => [
+  {
+    title: "Pool",
+    value: poolName,
+    show: (pool) => [h("i.cpu", { style: { background: pool.colour } }), ` ${poolName(pool)}`],
+  },
+  {
+    title: "For",
+    value: ({ enclave }) => (enclave ? [names.owner(enclave.owner), ...enclave.units].join(", ") : "anybody"),
+  },
+  { title: "vCPUs", value: (pool) => pool.vcpus, format: whole },
+  { title: "CPUs", value: (pool) => cpusOf(pool.cpus).length, format: whole },
+  { title: "Which", value: (pool) => pool.cpus },
+];
+
+function poolsCard({ agent, pools: sold }, names) {
+  if (!agent) {
+    const unpinned = note("This host has no agent, so its vCPUs all share all its cores.");
+    return sold.length > 0 && card("CPU pools", unpinned, table(SOLD_COLUMNS, sold, {}));
+  }
+  const { pins, isolates, problems, machine, layout } = agent.report;
+  const pools = layout.pools.map((pool, n) => ({ ...pool, colour: poolColour(pool, n) }));
+  const state = agent.alive
+    ? [pins ? pill("pinning", "good") : pill("observing"), isolates && pill("isolating", "good")]
+    : pill("agent silent", "bad");
+  return card(
+    ["CPU pools", state],
+    problems.map((problem) => h("p.problem", problem)),
+    note(`${pins ? "As reported" : "As the agent would pin them,"} at ${time(agent.received_at)}.`),
+    cpuMap(machine, pools),
+    table(poolColumns(names), pools, { empty: "Nova shares none of this host's CPUs." }),
+  );
+}
+
+const levels = (vm) => vm.cpu_template ?? (vm.cpu_level == null ? "–" : decimal(vm.cpu_level));
+
 const vmColumns = (names) => [
   {
     title: "Instance",
@@ -123,7 +196,7 @@ const vmColumns = (names) => [
   },
   { title: "Project", value: (vm) => names.project(vm.project), show: (vm) => names.projectLink(vm.project) },
   { title: "vCPUs", value: (vm) => vm.vcpus, format: whole },
-  { title: "CPU level", value: (vm) => vm.cpu_level, format: decimal },
+  { title: "CPU level", value: (vm) => vm.cpu_level, format: decimal, show: levels },
   { title: "RAM GiB", value: (vm) => vm.ram_mib / 1024, format: decimal },
 ];
 
@@ -186,6 +259,7 @@ export default async function hostPage({ id, hours }) {
       "div.columns",
       Object.keys(RESOURCES).map((resource) => resourceCard(host, resource, samples, span)),
     ),
+    poolsCard(host, names),
     card(
       "VMs",
       holds.length > 0 && note("Also held for ", commas(holds)),

@@ -1,0 +1,180 @@
+//! This host's topology, from sysfs, and the CPUs that Nova shares among guests.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use berth_engine::pinning::{Caches, CpuSet, Machine, Topology};
+
+use crate::files::{self, numbered, parsed};
+use crate::settings::Settings;
+
+/// What Linux lets a thread run on unless it is told otherwise.
+pub fn ordinary_cpus(sysfs: &Path) -> Result<CpuSet> {
+    let isolated = parsed(&sysfs.join("devices/system/cpu/isolated")).unwrap_or_default();
+    Ok(online(sysfs)? - isolated)
+}
+
+fn online(sysfs: &Path) -> Result<CpuSet> {
+    parsed(&sysfs.join("devices/system/cpu/online"))
+}
+
+/// Reads the topology, unless `known` is still right.
+pub fn read(settings: &Settings, known: Option<Topology>) -> Result<Topology> {
+    let online = online(&settings.sysfs)?;
+    let listed = settings.cpus.map_or_else(|| nova_cpus(&settings.nova_conf), |it| Ok(Some(it)))?;
+    let shared = listed.map_or_else(|| ordinary_cpus(&settings.sysfs), Ok)? & online;
+    let is_right = |it: &Topology| (it.machine().cpus(), it.machine().shared) == (online, shared);
+    if let Some(known) = known.filter(is_right) {
+        return Ok(known);
+    }
+
+    let system = settings.sysfs.join("devices/system");
+    let (mut sockets, mut cores, mut caches) = (Vec::new(), Vec::new(), Caches::default());
+    for cpu in online.iter() {
+        let folder = system.join(format!("cpu/cpu{cpu}"));
+        let note = |sets: &mut Vec<CpuSet>, file: PathBuf| {
+            if !sets.iter().any(|set| set.contains(cpu)) {
+                sets.push(parsed::<CpuSet>(&file)? & online);
+            }
+            anyhow::Ok(())
+        };
+        note(&mut sockets, folder.join("topology/core_siblings_list"))?;
+        note(&mut cores, folder.join("topology/thread_siblings_list"))?;
+        for (_, cache) in numbered(&folder.join("cache"), "index") {
+            let kind: String = parsed(&cache.join("type")).unwrap_or_default();
+            let at = match parsed(&cache.join("level")).unwrap_or(0_usize) {
+                1 => usize::from(kind == "Instruction"),
+                level @ (2 | 3) => level,
+                _ => continue,
+            };
+            note(&mut caches[at], cache.join("shared_cpu_list"))?;
+        }
+    }
+
+    // A node may have memory and no CPUs, and a kernel may know of no nodes.
+    let (mut nodes, mut rows, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+    for (at, (_, node)) in numbered(&system.join("node"), "node").into_iter().enumerate() {
+        let cpus = parsed::<CpuSet>(&node.join("cpulist"))? & online;
+        if !cpus.is_empty() {
+            let row = files::read(&node.join("distance"))?;
+            rows.push(row.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>());
+            nodes.push(cpus);
+            columns.push(at);
+        }
+    }
+    let between = |row: &Vec<u32>| columns.iter().filter_map(|at| row.get(*at)).copied().collect();
+    let nodes = if nodes.is_empty() { vec![online] } else { nodes };
+    let machine = Machine { shared, sockets, nodes, cores };
+    Topology::new(machine, &caches, rows.iter().map(between).collect())
+        .with_context(|| format!("cannot use the topology in {}", system.display()))
+}
+
+/// `None` if Nova lets guests run anywhere.
+fn nova_cpus(paths: &[PathBuf]) -> Result<Option<CpuSet>> {
+    let unreadable = "set `nova_conf` to nova-compute's files, or else `cpus`";
+    ensure!(!paths.is_empty(), unreadable);
+    let mut options = BTreeMap::new();
+    for path in paths {
+        let mut names = vec![path.clone()];
+        if path.is_dir() {
+            names = std::fs::read_dir(path)?.flatten().map(|entry| entry.path()).collect();
+            names.retain(|name| name.extension().is_some_and(|it| it == "conf"));
+            names.sort();
+        }
+        for name in names {
+            read_options(&files::read(&name).context(unreadable)?, &mut options);
+        }
+    }
+    let set = |name: &str| {
+        let value = options.get(name).filter(|value| !value.is_empty());
+        value.map(|it| it.parse::<CpuSet>().with_context(|| format!("Nova's {name}"))).transpose()
+    };
+    let nothing_shared = set("compute.cpu_dedicated_set")?.map(|_| CpuSet::default());
+    Ok(set("default.vcpu_pin_set")?.or(set("compute.cpu_shared_set")?).or(nothing_shared))
+}
+
+/// oslo.config's syntax: `=` or `:`, optional quotes, and indented lines that continue a value.
+fn read_options(text: &str, options: &mut BTreeMap<String, String>) {
+    let (mut section, mut last) = (String::new(), String::new());
+    for line in text.trim_start_matches('\u{feff}').lines() {
+        let words = line.trim();
+        if words.is_empty() || words.starts_with(['#', ';']) {
+            continue;
+        } else if let Some(name) = words.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+            section = name.to_lowercase();
+        } else if line.starts_with([' ', '\t']) {
+            options.entry(last.clone()).and_modify(|value| value.push_str(words));
+        } else if let Some((key, value)) = words.split_once(['=', ':']) {
+            last = format!("{section}.{}", key.trim());
+            options.insert(last.clone(), value.trim().trim_matches(['"', '\'']).to_owned());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::files::Tree;
+
+    /// Two sockets of four two-thread cores, two cores to an L3, and a node with memory alone.
+    fn server() -> (Tree, Settings) {
+        let tree = Tree::new();
+        tree.put("devices/system/cpu/online", "0-15");
+        for cpu in 0..16 {
+            let cores = |n: usize| {
+                let first = cpu % 8 / n * n;
+                (first..first + n).flat_map(|core| [core, core + 8]).collect::<CpuSet>()
+            };
+            let at = format!("devices/system/cpu/cpu{cpu}");
+            tree.put(&format!("{at}/topology/thread_siblings_list"), cores(1));
+            tree.put(&format!("{at}/topology/core_siblings_list"), cores(4));
+            let caches =
+                [(1, "Data", 1), (1, "Instruction", 1), (2, "Unified", 1), (3, "Unified", 2)];
+            for (index, (level, kind, width)) in caches.into_iter().enumerate() {
+                tree.put(&format!("{at}/cache/index{index}/level"), level);
+                tree.put(&format!("{at}/cache/index{index}/type"), kind);
+                tree.put(&format!("{at}/cache/index{index}/shared_cpu_list"), cores(width));
+            }
+        }
+        let nodes = [("0-3,8-11", "10 50 32"), ("", "50 10 50"), ("4-7,12-15", "32 50 10")];
+        for (n, (cpus, distances)) in nodes.into_iter().enumerate() {
+            tree.put(&format!("devices/system/node/node{n}/cpulist"), cpus);
+            tree.put(&format!("devices/system/node/node{n}/distance"), distances);
+        }
+        let nova_conf = vec![tree.put("nova.conf", "")];
+        let settings = Settings { sysfs: tree.path(""), nova_conf, ..Settings::default() };
+        (tree, settings)
+    }
+
+    #[test]
+    fn distances_follow_the_caches_and_then_the_nodes() {
+        let (_tree, settings) = server();
+        let topology = read(&settings, None).unwrap();
+        assert_eq!([0, 8, 1, 2, 4].map(|cpu| topology.distance(0, cpu)), [0, 10, 40, 60, 92]);
+    }
+
+    #[test]
+    fn the_shared_cpus_are_nova_s() {
+        let (tree, mut settings) = server();
+        let mut known = None;
+        for (conf, shared) in [
+            ("[compute]\n#cpu_shared_set = 1", "0-15"),
+            ("[compute]\r\ncpu_shared_set = \"2-99,^8\"\r", "2-7,9-15"),
+            ("[compute]\ncpu_shared_set: 1,\n  3\n[other]\ncpu_shared_set = 5", "1,3"),
+            ("[compute]\ncpu_dedicated_set = 2-15", ""),
+            ("[DEFAULT]\nvcpu_pin_set = 4-7\n[compute]\ncpu_shared_set = 0", "4-7"),
+        ] {
+            tree.put("nova.conf", conf);
+            let topology = read(&settings, known).unwrap();
+            assert_eq!(topology.machine().shared.to_string(), shared, "{conf}");
+            known = Some(topology);
+        }
+        tree.put("nova.conf.d/cpus.conf", "[DEFAULT]\nvcpu_pin_set =");
+        settings.nova_conf.push(tree.path("nova.conf.d"));
+        assert_eq!(read(&settings, None).unwrap().machine().shared.to_string(), "0");
+
+        settings.nova_conf.push(tree.path("missing.conf"));
+        assert!(format!("{:#}", read(&settings, None).unwrap_err()).contains("missing.conf"));
+    }
+}

@@ -1,0 +1,147 @@
+//! The kernel's running totals, for the host and for one guest.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::files::{self, numbers};
+use crate::libvirt::Domain;
+use crate::settings::Settings;
+
+/// USER_HZ, which is part of the kernel's interface.
+const TICKS_A_SECOND: f64 = 100.0;
+/// The wait of a guest that hardly ran is noise: each wake-up waits a little.
+const LEAST_RUN_S: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Totals {
+    pub busy_s: Option<f64>,
+    pub ran_s: Option<f64>,
+    pub waited_s: Option<f64>,
+    pub cpu_stalled_s: Option<f64>,
+    pub memory_stalled_s: Option<f64>,
+    pub faults: Option<f64>,
+    pub major_faults: Option<f64>,
+    pub swapped_pages: Option<f64>,
+    pub oom_kills: Option<f64>,
+    /// Not a total, but what is in use now.
+    pub ram_mib: Option<f64>,
+}
+
+fn text(folder: &Path, name: &str) -> String {
+    files::read(&folder.join(name)).unwrap_or_default()
+}
+
+fn first(text: &str, key: &str) -> Option<f64> {
+    numbers(text, key).first().copied()
+}
+
+fn stalled_s(folder: &Path, name: &str) -> Option<f64> {
+    let text = text(folder, name);
+    Some(text.lines().next()?.split_once("total=")?.1.parse::<f64>().ok()? / 1e6)
+}
+
+/// From the text of `/proc/stat`. Guests' time is part of the user time.
+pub fn host_busy_s(stat: &str) -> Option<f64> {
+    let [user, nice, system, _idle, _iowait, irq, softirq, ..] = numbers(stat, "cpu")[..] else {
+        return None;
+    };
+    Some((user + nice + system + irq + softirq) / TICKS_A_SECOND)
+}
+
+/// The sums of two neighbouring columns of nanoseconds, in seconds.
+fn ran_and_waited_s<'a>(lines: impl Iterator<Item = &'a str>, at: usize) -> Option<(f64, f64)> {
+    let pairs = lines.filter_map(|line| {
+        let mut seconds = line.split(' ').skip(at).map(|ns| Some(ns.parse::<f64>().ok()? / 1e9));
+        Some((seconds.next()??, seconds.next()??))
+    });
+    pairs.reduce(|a, b| (a.0 + b.0, a.1 + b.1))
+}
+
+impl Totals {
+    pub fn of_host(settings: &Settings) -> Self {
+        let proc = &settings.procfs;
+        let [memory, vm, queues] = ["meminfo", "vmstat", "schedstat"].map(|name| text(proc, name));
+        let cpus = queues.lines().filter(|line| line.starts_with("cpu"));
+        let (ran_s, waited_s) = ran_and_waited_s(cpus, 7).unzip();
+        let ram_kib = first(&memory, "MemTotal:").zip(first(&memory, "MemAvailable:"));
+        Self {
+            busy_s: host_busy_s(&text(proc, "stat")),
+            ran_s,
+            waited_s,
+            cpu_stalled_s: stalled_s(proc, "pressure/cpu"),
+            memory_stalled_s: stalled_s(proc, "pressure/memory"),
+            faults: None,
+            major_faults: first(&vm, "pgmajfault"),
+            swapped_pages: first(&vm, "pswpin").zip(first(&vm, "pswpout")).map(|(a, b)| a + b),
+            oom_kills: first(&vm, "oom_kill"),
+            ram_mib: ram_kib.map(|(all, available)| (all - available).max(0.0) / 1024.0),
+        }
+    }
+
+    pub fn of_guest(settings: &Settings, domain: &Domain) -> Self {
+        let proc = settings.procfs.join(domain.pid.to_string());
+        let stat = text(&proc, "stat");
+        // Numbered as in proc(5). The name, which is the second, may have spaces and brackets.
+        let field = |n: usize| stat.rsplit_once(')')?.1.split_whitespace().nth(n - 3)?.parse().ok();
+        let sum = |a, b| field(a).zip(field(b)).map(|(a, b): (f64, f64)| a + b);
+        let threads: BTreeSet<i32> = domain.threads.iter().map(|(_, thread)| *thread).collect();
+        let queues: Vec<_> =
+            threads.iter().map(|it| text(&proc, &format!("task/{it}/schedstat"))).collect();
+        let (ran_s, waited_s) = ran_and_waited_s(queues.iter().map(String::as_str), 0).unzip();
+
+        // Its cgroup also has the kernel threads that work for it.
+        let (cgroups, root) = (text(&proc, "cgroup"), settings.sysfs.join("fs/cgroup"));
+        let v2 = own_cgroup(&cgroups, &root, "");
+        let v2_busy_s =
+            v2.as_ref().and_then(|it| Some(first(&text(it, "cpu.stat"), "usage_usec")? / 1e6));
+        let v1_busy_s = || {
+            let usage = own_cgroup(&cgroups, &root, "cpuacct")?.join("cpuacct.usage");
+            Some(files::parsed::<f64>(&usage).ok()? / 1e9)
+        };
+        Self {
+            busy_s: v2_busy_s.or_else(v1_busy_s).or_else(|| Some(sum(14, 15)? / TICKS_A_SECOND)),
+            ran_s,
+            waited_s,
+            cpu_stalled_s: v2.as_ref().and_then(|it| stalled_s(it, "cpu.pressure")),
+            memory_stalled_s: v2.as_ref().and_then(|it| stalled_s(it, "memory.pressure")),
+            faults: sum(10, 12),
+            major_faults: field(12),
+            ram_mib: first(&text(&proc, "status"), "VmRSS:").map(|kib| kib / 1024.0),
+            ..Self::default()
+        }
+    }
+
+    /// A total that has gone back says nothing.
+    pub fn since(&self, before: &Self) -> Self {
+        let gain =
+            |of: fn(&Self) -> Option<f64>| Some(of(self)? - of(before)?).filter(|it| *it >= 0.0);
+        Self {
+            busy_s: gain(|it| it.busy_s),
+            ran_s: gain(|it| it.ran_s),
+            waited_s: gain(|it| it.waited_s),
+            cpu_stalled_s: gain(|it| it.cpu_stalled_s),
+            memory_stalled_s: gain(|it| it.memory_stalled_s),
+            faults: gain(|it| it.faults),
+            major_faults: gain(|it| it.major_faults),
+            swapped_pages: gain(|it| it.swapped_pages),
+            oom_kills: gain(|it| it.oom_kills),
+            ram_mib: self.ram_mib,
+        }
+    }
+
+    pub fn cpu_wait(&self) -> Option<f64> {
+        Some(self.waited_s? / self.ran_s.filter(|ran| *ran >= LEAST_RUN_S)?)
+    }
+}
+
+/// The folder of the cgroup that libvirt made for this guest alone. v2 names no controller.
+fn own_cgroup(cgroups: &str, root: &Path, controller: &str) -> Option<PathBuf> {
+    cgroups.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+        controllers.split(',').find(|name| *name == controller)?;
+        let is_guests =
+            |name: &str| name.starts_with("machine-qemu") || name.ends_with(".libvirt-qemu");
+        let depth = path.split('/').position(is_guests)?;
+        Some(root.join(controllers).join(path.split('/').take(depth + 1).collect::<PathBuf>()))
+    })
+}

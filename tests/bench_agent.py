@@ -1,0 +1,94 @@
+"""The agent's cost and its effect: `python tests/bench_agent.py [cost|wait]`. docs/agent.md has the figures.
+
+The guests are ordinary processes, described to the real agent by status files like libvirt's.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+
+from harness.deployment import BERTH_BIN
+from harness.hypervisor import AS_USER, BOTH, CPU_LIST, DOMAIN, Hypervisor
+from harness.scratch import Scratch
+
+# Six threads, as a small QEMU has. They share one interpreter, and sleep.
+IDLE = """import threading, time
+for _ in range(5): threading.Thread(target=time.sleep, args=[900], daemon=True).start()
+print(flush=True); time.sleep(900)"""
+BUSY = "print(flush=True)\nwhile True: pass"
+
+
+def populate(scratch, guests, stack):
+    """`guests` are (program, level). Returns the host and their processes."""
+    state, host = scratch.home / "state", Hypervisor(scratch, "h1")
+    berth = scratch.serve(BERTH_BIN, "serve", "--state-dir", state, state=state)
+    instances = []
+    for n, (program, level) in enumerate(guests):
+        instance = str(uuid.uuid4())
+        command = [*(AS_USER or ["setpriv"]), "--pdeathsig=KILL", "/usr/bin/python3", "-ISc", program]
+        # A session each, since the kernel may share a CPU out by session.
+        child = subprocess.Popen(
+            [*command, "-uuid", instance], stdout=subprocess.PIPE, start_new_session=True
+        )
+        stack.append(child)
+        child.stdout.readline()
+        os.sched_setaffinity(child.pid, BOTH)
+        vcpu = psutil.Process(child.pid).threads()[-1].id
+        # A real status file is mostly a list of QEMU's capabilities.
+        status = f"<vcpus><vcpu id='0' pid='{vcpu}'/></vcpus>" + "<flag name='some-capability'/>" * 500
+        status += DOMAIN.format(name=n, uuid=instance, vcpus=1, cpus=CPU_LIST, more="")
+        host.write(host.run_dir / f"{n}.xml", f"<domstatus pid='{child.pid}'>{status}</domstatus>")
+        vm = {"uuid": instance, "project": "shop", "host": host.uuid, "vcpus": 1, "ram_mib": 32}
+        instances.append(vm | {"extra_specs": {"berth:cpu_level": str(level)}})
+    hosts = [{"uuid": host.uuid, "name": "h1", "vcpus": 2, "ram_mib": 65536}]
+    berth.put("/v1/inventory", {"hosts": hosts, "instances": instances})
+    host.configure(berth)
+    return host
+
+
+def cost(scratch, children):
+    host = populate(scratch, [(IDLE, 1)] + [(IDLE, 200)] * 199, children)
+    host.agent("pin")
+    agent = psutil.Process(host.start_agent().pid)
+    time.sleep(5)
+    start, before = time.monotonic(), sum(agent.cpu_times()[:2])
+    time.sleep(30)
+    cycle_s = (sum(agent.cpu_times()[:2]) - before) / (time.monotonic() - start)
+    print(f"{cycle_s * 1000:.0f} ms of CPU a cycle: {cycle_s / 30:.2%} of a core at the default interval")
+
+    scratch.stop("berth")
+    peak = [line for line in Path(f"/proc/{agent.pid}/status").read_text().splitlines() if "VmHWM" in line]
+    print(*peak)
+
+
+def wait(scratch, children):
+    host = populate(scratch, [(BUSY, 1)] + [(BUSY, 3)] * 3, children)
+    schedstat, shares = Path(f"/proc/{children[0].pid}/schedstat"), {"unpin": [], "pin": []}
+    for command in [*shares] * 5:
+        host.agent(command)
+        before = schedstat.read_text().split()
+        time.sleep(3)
+        ran, waited, _ = (int(b) - int(a) for a, b in zip(before, schedstat.read_text().split(), strict=True))
+        shares[command].append(waited / (ran + waited))
+    for command, all_ in shares.items():
+        print(
+            f"{command}: waits {statistics.median(all_):.1%} of the time ({min(all_):.1%} to {max(all_):.1%})"
+        )
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["cost", "wait"]:
+        started = []
+        with Scratch.open() as scratch:
+            try:
+                {"cost": cost, "wait": wait}[name](scratch, started)
+            finally:
+                for child in started:
+                    child.kill()
+                    child.wait()
