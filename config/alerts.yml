@@ -65,3 +65,32 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Berth cannot read hosts' usage from Prometheus. See /v1/prometheus."}
+  - name: berth-failures
+    rules:
+      - alert: BerthReserveLost
+        expr: max(berth_reserves_lost) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The cloud would not survive a loss that its policy names. See /v1/reserve."}
+      - alert: BerthReserveScattered
+        expr: max(berth_reserves_scattered) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations: {summary: "Some of a failure reserve is on hosts in use. See /v1/reserve."}
+      - alert: BerthInstancesStranded
+        expr: max(berth_instances_stranded) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "VMs are on hosts that are down."}
+      - alert: BerthEmergency
+        expr: max(berth_emergency) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Evacuations may go past the CPU forecast. See /v1/emergency."}
+      - alert: BerthPlanFailed
+        expr: max(berth_plans_failed) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A plan has stopped at a failure. See /v1/plans."}
+      - alert: BerthMoveStuck
+        expr: max(berth_plan_move_age_seconds) > 1800
+        labels: {severity: warning}
+        annotations: {summary: "A plan's move has been under way for half an hour. See /v1/plans."}

@@ -275,3 +275,22 @@ def test_the_reference_has_every_call_and_every_schema_opens(visitor, berth):
         closed.evaluate_all("all => all.forEach(each => each.open = true)")
         expect(visitor.locator("details[open]:not(:has(> .inside))")).to_have_count(0)
     expect(visitor.locator(".field", has_text="peak_ram_mib").first).to_contain_text("numberrequired")
+
+
+def test_a_plan_and_a_rehearsed_loss_name_hosts_as_text(page, berth):
+    berth.post("/v1/plans", {"drain": [HOSTS[0]]})
+    berth.patch("/v1/policy", {"reserves": [{"one": "rack"}]})
+    try:
+        open_tab(page, "Plans")
+        page.locator("tbody").get_by_role("link").first.click()
+        expect(page.locator("h1")).to_have_text("Drain")
+        expect(page.locator("dl")).to_contain_text(MARKUP)
+
+        open_tab(page, "Reserve")
+        expect(page.locator("#banner")).to_contain_text("A failure reserve is lost")
+        expect(page.locator("tbody")).to_contain_text(f"zone {ZONE}")
+        page.get_by_role("searchbox").fill(RACK)
+        page.get_by_role("button", name="Try it").click()
+        expect(page.locator("main")).to_contain_text("does not survive Without 2 hosts")
+    finally:
+        berth.patch("/v1/policy", {"reserves": None})

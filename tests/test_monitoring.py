@@ -53,6 +53,12 @@ TROUBLES = [
     ({'berth_ratio_hosts{resource="cpu",status="stale"}': "1x90"}, "BerthSamplesStale", 15),
     ({'berth_ratio_hosts{resource="ram",status="retreating"}': "0 1x90"}, "BerthHostsOverloaded", 1),
     ({"berth_prometheus_up": "0x90"}, "BerthPullFails", 10),
+    ({"berth_reserves_lost": "1x90"}, "BerthReserveLost", 10),
+    ({"berth_reserves_scattered": "1x90"}, "BerthReserveScattered", 60),
+    ({"berth_instances_stranded": "40x90"}, "BerthInstancesStranded", 5),
+    ({"berth_emergency": "0 1x90"}, "BerthEmergency", 1),
+    ({"berth_plans_failed": "0 1x90"}, "BerthPlanFailed", 1),
+    ({"berth_plan_move_age_seconds": "0+60x90"}, "BerthMoveStuck", 31),
 ]
 HARMLESS = [
     {},

@@ -194,6 +194,10 @@ class Cloud:
         self._enabled = wanted
         return list(hosts)
 
+    def note_disabled(self, hosts):
+        """Something else is about to disable these hosts, so `use` must enable them again."""
+        self._enabled -= {host.name for host in hosts}
+
     def label(self, level, **domains):
         """Put hosts in racks or zones with aggregates, as in `label("rack", r1=[a, b], r2=[c])`."""
         nova = self.admin.nova

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::ids::{HostId, Name, Timestamp};
 use crate::size::{Cores, Mib, Resources};
 
+/// Nova marks the provider of a disabled service with this trait.
+pub const DISABLED: &str = "COMPUTE_STATUS_DISABLED";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     pub uuid: HostId,
@@ -58,9 +61,16 @@ impl Host {
         self.domains.iter().any(|(level, names)| level.as_str() == "zone" && names.contains(zone))
     }
 
-    /// Nova marks the provider of a disabled service with this trait.
+    pub fn zone(&self) -> Option<&Name> {
+        self.domains.iter().find(|(level, _)| level.as_str() == "zone")?.1.first()
+    }
+
     pub fn is_enabled(&self) -> bool {
-        self.traits.iter().all(|name| name.as_str() != "COMPUTE_STATUS_DISABLED")
+        self.traits.iter().all(|name| name.as_str() != DISABLED)
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        !self.is_down && self.is_enabled()
     }
 
     pub fn domains_at(&self, level: &Name) -> impl Iterator<Item = &Name> + use<'_> {

@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Invalid;
-use crate::ids::{Name, ProjectId};
+use crate::ids::{Name, ProjectId, Timestamp};
 use crate::isolation::Hierarchy;
+use crate::moves::PlanPolicy;
 use crate::oversell::RatioPolicy;
+use crate::recovery::Emergency;
+use crate::reserve::{self, Reserve};
 use crate::score::{WeightOverride, Weights};
 use crate::search::Search;
 
@@ -26,6 +29,12 @@ pub struct Policy {
     pub self_service_level: Option<Name>,
     pub spares: Spares,
     pub ratios: RatioPolicy,
+    /// Losses of hardware to keep room for.
+    pub reserves: Vec<Reserve>,
+    pub plans: PlanPolicy,
+    /// Only `/v1/emergency` changes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub emergency: Option<Emergency>,
 }
 
 /// When a shortlist may take a spare that could stand in another request's way.
@@ -60,12 +69,17 @@ impl Policy {
             format!("must be one of: {}", self.hierarchy.choices()),
         )?;
         self.ratios.validate()?;
+        reserve::validate(&self.reserves, &self.hierarchy)?;
         let Spares { plenty_of_domains, plenty_of_room } = self.spares;
         for (key, value) in [("domains", plenty_of_domains), ("room", plenty_of_room)] {
             let field = format_args!("spares.plenty_of_{key}");
             Invalid::unless(value <= 10_000, field, "must be at most 10000")?;
         }
         Ok(())
+    }
+
+    pub fn in_emergency(&self, now: Timestamp) -> bool {
+        self.emergency.as_ref().is_some_and(|emergency| emergency.lasts(now))
     }
 
     pub fn levels(&self) -> &[Name] {

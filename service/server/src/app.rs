@@ -14,6 +14,7 @@ use crate::clock;
 use crate::cloud::Cloud;
 use crate::follow::Follower;
 use crate::metrics::Metrics;
+use crate::plans::cells::Cells;
 use crate::prometheus::Puller;
 use crate::schedulers::{Enforcement, Schedulers};
 use crate::settings::Settings;
@@ -29,6 +30,7 @@ pub struct App {
     pub follower: Option<Arc<Follower>>,
     pub prometheus: Option<Arc<Puller>>,
     pub metrics: Metrics,
+    pub cells: Cells,
     pub leading: AtomicBool,
     pub draining: AtomicBool,
     /// Requests on this replica that holds are keeping waiting.
@@ -57,6 +59,7 @@ impl App {
             settings,
             store,
             metrics: Metrics::default(),
+            cells: Cells::default(),
             leading: AtomicBool::new(false),
             draining: AtomicBool::new(false),
             waiting: AtomicU32::new(0),

@@ -12,6 +12,7 @@ mod flavor;
 mod follow;
 mod loops;
 mod metrics;
+mod plans;
 pub mod private_postgres;
 mod prometheus;
 mod ratios;

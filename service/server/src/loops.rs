@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use crate::app::App;
 use crate::follow::HoldWatch;
+use crate::plans::{self, executor};
 use crate::ratios::{self, RatioLoop};
 use crate::store::leadership::Leadership;
 use crate::store::prune;
@@ -51,6 +52,12 @@ fn lead(app: &Arc<App>) -> JoinSet<()> {
     }));
     loops.spawn(every(app.clone(), "watch agents", 2 * SECOND, |app| async move {
         crate::agents::drop_silent(&app.store).await
+    }));
+    loops.spawn(every(app.clone(), "run plans", executor::TICK, |app| async move {
+        executor::tick(&app).await
+    }));
+    loops.spawn(every(app.clone(), "prune plans", PRUNE_INTERVAL, |app| async move {
+        Ok(plans::table::prune(app.store.pool(), app.settings.decisions.retention_days).await?)
     }));
     let ratio_loop = Arc::new(RatioLoop::new(app.clone()));
     loops.spawn(every(ratio_loop, "plan ratios", ratios::TICK, |ratio_loop| async move {

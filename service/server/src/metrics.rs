@@ -58,6 +58,9 @@ pub async fn render(app: &App) -> Result<String, std::fmt::Error> {
         let enforced = app.caveat(crate::schedulers::enforcement(&active)).is_none();
         gauge("enforcing", "Whether every scheduler obeys Berth", enforced.into());
     }
+    for (name, help, value) in crate::plans::metrics::gauges(app).await {
+        gauge(name, help, value);
+    }
     let leading = app.leading.load(Ordering::Relaxed);
     gauge("leader", "Whether this replica runs the background loops", leading.into());
     let waiting = app.waiting.load(Ordering::Relaxed) as usize;

@@ -1,5 +1,6 @@
 //! Trace replay, workload generation and studies, all driving the service's own engine.
 
+pub mod evacuate;
 pub mod input;
 pub mod output;
 pub mod overcommit;

@@ -6,8 +6,10 @@ mod holds;
 mod hosts;
 mod isolation;
 mod names;
+mod plans;
 mod policy;
 mod ratios;
+mod reserve;
 mod shadow;
 mod status;
 mod tokens;
@@ -65,6 +67,19 @@ pub enum Command {
     /// Show allocation ratios, or put back the original ones
     #[command(subcommand)]
     Ratios(ratios::Command),
+    /// Plan to empty hosts or racks. Exits with 7 if any VM cannot leave
+    Drain(plans::DrainArgs),
+    /// Plan the fewest moves that repair rules, relieve overload and empty hosts
+    Rebalance(plans::RebalanceArgs),
+    /// Show, approve or cancel plans
+    #[command(subcommand, alias = "plan")]
+    Plans(plans::Command),
+    /// Show the room that is kept for failures, or try a failure out
+    #[command(subcommand)]
+    Reserve(reserve::Command),
+    /// Let evacuations go past the CPU forecast for a time
+    #[command(subcommand)]
+    Emergency(reserve::Emergency),
     /// Manage Berth's own tokens
     #[command(subcommand, alias = "token")]
     Tokens(tokens::Command),
@@ -113,6 +128,11 @@ pub async fn run(command: Command, options: Options) -> Result<()> {
         Command::Violations(args) => violations::run(&open(options).await?, args).await,
         Command::Holds(command) => holds::run(&open(options).await?, command).await,
         Command::Ratios(command) => ratios::run(&open(options).await?, command).await,
+        Command::Drain(args) => plans::drain(&open(options).await?, args).await,
+        Command::Rebalance(args) => plans::rebalance(&open(options).await?, args).await,
+        Command::Plans(command) => plans::run(&open(options).await?, command).await,
+        Command::Reserve(command) => reserve::run(&open(options).await?, command).await,
+        Command::Emergency(command) => reserve::emergency(&open(options).await?, command).await,
         Command::Tokens(command) => tokens::run(&open(options).await?, command).await,
         Command::Shadow(args) => shadow::run(&open(options).await?, args).await,
         Command::WhatIf(args) => what_if::run(&open(options).await?, args).await,

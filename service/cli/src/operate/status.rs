@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Session;
 use crate::view::{Format, View, keyed, rows};
 
-const FIELDS: [&str; 13] = [
+const FIELDS: [&str; 15] = [
     "version",
     "enforcement",
     "follows_cloud",
@@ -19,6 +19,8 @@ const FIELDS: [&str; 13] = [
     "unlabelled_hosts",
     "holds",
     "holds_overdue",
+    "reserves_lost",
+    "emergency.active",
 ];
 
 pub async fn run(session: &Session) -> Result<()> {

@@ -1,5 +1,6 @@
 //! `berth simulate`: offline studies on the service's own engine.
 
+mod evacuate;
 mod overcommit;
 mod pack;
 mod papers;
@@ -14,11 +15,14 @@ pub enum Simulate {
     Isolation(papers::IsolationArgs),
     /// Oversell hosts under an endless queue of VMs, and compare predictors
     Overcommit(overcommit::Args),
+    /// Lose a rack of a full, oversold cloud, and evacuate its VMs
+    Evacuate(evacuate::Args),
 }
 
 pub fn run(command: Simulate) -> anyhow::Result<()> {
     match command {
         Simulate::Pack(args) => pack::run(args),
+        Simulate::Evacuate(args) => evacuate::run(args),
         Simulate::Slackvm(args) => papers::slackvm(args),
         Simulate::Isolation(args) => papers::isolation(args),
         Simulate::Overcommit(args) => overcommit::run(args),

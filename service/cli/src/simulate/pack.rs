@@ -9,9 +9,10 @@ use berth_engine::isolation::Rule;
 use berth_engine::policy::Policy;
 use berth_sim::input::read_json;
 use berth_sim::output::{check_outputs, save};
+use berth_sim::pack::daily::Study;
 use berth_sim::pack::report::{Report, write_placements};
 use berth_sim::pack::{
-    Cloud, Demand, HostShape, Layout, MOST_HOSTS, Racking, Strategy, Watch, assign_levels,
+    Cloud, Demand, HostShape, Layout, MOST_HOSTS, Racking, Ranking, Strategy, Watch, assign_levels,
 };
 use berth_sim::trace::Lifecycle;
 use berth_sim::workload::LevelMix;
@@ -48,6 +49,9 @@ pub struct Args {
     /// A policy as JSON, as PUT /v1/policy takes it
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Show what a rebalance each day would gain, with each of these budgets of moves
+    #[arg(long, value_name = "MOVES", value_delimiter = ',', conflicts_with_all = ["placements", "report"])]
+    rebalance: Vec<usize>,
     /// Seeds --levels and the FFS search
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -118,7 +122,7 @@ impl Args {
         let rules = self.rules.as_ref().map(|path| read_rules(path, trace)).transpose()?;
         let layout = Layout::new(&self.host, self.hierarchy.clone().unwrap_or_default());
         Cloud::new(layout, policy, rules.unwrap_or_default(), self.seed)
-            .context("--rules, whose levels above the host come from --hierarchy")
+            .context("--rules or --policy, whose levels above the host come from --hierarchy")
     }
 
     fn strategies(&self, demand: &Demand) -> Vec<Strategy> {
@@ -128,6 +132,22 @@ impl Args {
         };
         self.strategy.iter().flat_map(named).collect()
     }
+}
+
+fn rebalance_daily(
+    args: &Args,
+    cloud: &Cloud,
+    demand: &Demand,
+    hosts: Option<usize>,
+) -> anyhow::Result<()> {
+    let strategy = Ranking::Policy.shared();
+    ensure!(args.strategies(demand) == [strategy], "--rebalance takes only the default strategy");
+    let study = Study::run(cloud, demand, strategy, hosts, &args.rebalance, &Bar::new())?;
+    if args.json {
+        return output::json(&study);
+    }
+    output::line(format_args!("{}\n", study.summary()))?;
+    output::table(&study.table())
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -142,6 +162,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let cloud = args.cloud(&trace)?;
     let demand = Demand::new(&trace, cloud.layout());
     let hosts = args.hosts.map(|hosts| hosts as usize);
+    if !args.rebalance.is_empty() {
+        return rebalance_daily(&args, &cloud, &demand, hosts);
+    }
     let report = Report::new(&cloud, &demand, &args.strategies(&demand), hosts, &Bar::new())?;
 
     if let Some(path) = &args.placements {

@@ -4,6 +4,7 @@
 //! promises, and a dynamic part, which costs its forecast peak.
 
 mod load;
+mod spare;
 
 use smallvec::SmallVec;
 

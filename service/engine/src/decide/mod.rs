@@ -2,6 +2,7 @@
 
 mod filter;
 mod group;
+mod origin;
 mod plan;
 mod rejection;
 mod request;

@@ -17,6 +17,7 @@ pub enum Cause {
     Cpu,
     Ram,
     Resource { class: Name },
+    Reserve,
     UnknownHost,
 }
 
@@ -54,6 +55,7 @@ impl Rejection {
             Cause::Cpu => "cpu",
             Cause::Ram => "ram",
             Cause::Resource { .. } => "resource",
+            Cause::Reserve => "reserve",
             Cause::UnknownHost => "unknown_host",
         }
     }
@@ -72,6 +74,7 @@ impl fmt::Display for Rejection {
             Cause::Cpu => write!(f, "has too few free cores"),
             Cause::Ram => write!(f, "has too little free RAM"),
             Cause::Resource { class } => write!(f, "has too little free {class}"),
+            Cause::Reserve => write!(f, "is on standby for the failure reserve"),
             Cause::UnknownHost => write!(f, "is not yet known to Berth"),
         }?;
         if self.held { write!(f, ", counting the VMs that are being placed") } else { Ok(()) }

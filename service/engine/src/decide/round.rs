@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::group::Group;
+use super::origin::Origin;
 use super::{Call, Cause, GroupPolicy, HostFacts, Rejection, Request};
-use crate::capacity::{Load, Room, Usage, how_many};
+use crate::capacity::{Lack, Load, Room, Usage, how_many};
 use crate::fleet::flavors::Mix;
 use crate::fleet::index::{Application, Footprint};
 use crate::fleet::tree::Tree;
@@ -20,6 +21,7 @@ use crate::isolation::tenancy::{Clash, Stay};
 use crate::isolation::tenants::Tenant;
 use crate::pinning::{self, Newcomers};
 use crate::score::Scorer;
+use crate::size::Size;
 
 /// Hosts are named by their position in the fleet throughout.
 pub(crate) struct Round<'a> {
@@ -27,6 +29,7 @@ pub(crate) struct Round<'a> {
     pub request: &'a Request,
     pub tenant: Cow<'a, Tenant>,
     pub group: Option<Group>,
+    pub origin: Origin,
     pub footprint: Option<&'a Footprint>,
     pub need: Room,
     /// What the VM would use of a pool that had no rounding.
@@ -84,24 +87,34 @@ impl<'a> Round<'a> {
         let own_ids: Vec<DecisionId> = own.iter().map(|hold| hold.id).collect();
         let own_hosts = own.iter().flat_map(|hold| &hold.slots).filter_map(|s| position(&s.host));
         let facts = request.facts.iter().flatten();
+        let origin = Origin::of(fleet, request);
+        // A search of the whole fleet skips idle twins, which a reserve's scope can tell apart.
+        let has_scoped_reserve = fleet.policy().reserves.iter().any(|it| it.aggregate.is_some());
         Self {
             fleet,
             request,
             group: Group::of(fleet, request, &own_ids),
             footprint: fleet.index.footprints.get(&Application::new(tenant.ix, &request.belonging)),
-            need: Room::needed_by(&request.size),
+            need: match origin.ignores_cpu_forecast {
+                true => Room::needed_by(&Size::new(0, request.size.ram_mib.0, None)),
+                false => Room::needed_by(&request.size),
+            },
+            origin,
             volume: Usage::volume_of(&request.size),
             mix: fleet.index.flavors.mix(&request.size, fleet.index.tree[Tree::ROOT].physical),
             mean_age_s: fleet.index.mean_age_s(request.now),
             tenant,
             hold,
             placed,
-            offered: request.candidates.as_ref().map(|candidates| {
-                let mut offered: Vec<usize> = candidates.iter().filter_map(position).collect();
-                offered.sort_unstable();
-                offered.dedup();
-                offered
-            }),
+            offered: match &request.candidates {
+                Some(candidates) => {
+                    let mut offered: Vec<usize> = candidates.iter().filter_map(position).collect();
+                    offered.sort_unstable();
+                    offered.dedup();
+                    Some(offered)
+                }
+                None => has_scoped_reserve.then(|| (0..fleet.hosts().len()).collect()),
+            },
             count: call.map_or(1, |call| call.count),
             own_loads: own_hosts
                 .map(|at| (at, fleet.hosts()[at].loads_without(&own_ids)))
@@ -174,17 +187,17 @@ impl<'a> Round<'a> {
         };
         match room {
             Some(rejection) if !rejection.held => Some(rejection),
-            room => isolation.or(room),
+            room => self.spends_reserve(at).or(isolation).or(room),
         }
     }
 
     /// The same verdict without its reason, cheapest check first.
     pub fn admits<'r>(&'r self, at: usize, verdicts: &Verdicts<'r>) -> bool {
-        let capacity = &self.host(at).capacity;
         let plain = self.group.is_none() && self.placed.is_empty() && self.host(at).agent.is_none();
         if plain {
-            capacity.lacks(self.worst_load(at), &self.request.size, 1).is_none()
+            self.lacks(at, self.worst_load(at), 1).is_none()
                 && self.isolation(at, verdicts).is_none()
+                && self.spends_reserve(at).is_none()
         } else {
             self.rejection(at, verdicts).is_none()
         }
@@ -242,13 +255,22 @@ impl<'a> Round<'a> {
             let new = Newcomers { tenant: &self.tenant, size, count, own_holds: &self.own_holds };
             pinning::obstacle(self.fleet, host, self.worst_load(at), &new)
         });
-        let Some(lack) = host.capacity.lacks(self.worst_load(at), size, count) else {
+        let Some(lack) = self.lacks(at, self.worst_load(at), count) else {
             return unpinnable.or(group);
         };
-        Some(match host.capacity.lacks(&host.settled, size, count) {
+        Some(match self.lacks(at, &self.host(at).settled, count) {
             Some(lack) => Cause::from(lack).into(),
             None => unpinnable.unwrap_or(Rejection { cause: lack.into(), held: true }),
         })
+    }
+
+    #[inline]
+    fn lacks(&self, at: usize, load: &Load, count: u32) -> Option<Lack> {
+        let (HostState { host, capacity, .. }, size) = (self.host(at), &self.request.size);
+        match self.origin.ignores_cpu_forecast {
+            true => capacity.without_cpu_forecast(host).lacks(load, size, count),
+            false => capacity.lacks(load, size, count),
+        }
     }
 
     /// How many of this request's VMs fit on the host in all, up to `most`.

@@ -1,7 +1,7 @@
 //! What a decision looks up, derived from the fleet's records and rebuilt from them at will.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
@@ -17,6 +17,7 @@ use crate::isolation::Depth;
 use crate::isolation::tenancy::{Stay, Tenancy};
 use crate::isolation::tenants::{TenantIx, Tenants};
 use crate::policy::Policy;
+use crate::reserve::Scope;
 
 /// The hint defines an application, else the server group, else the project. Two projects that
 /// use the same hint are still two applications.
@@ -50,6 +51,7 @@ pub(crate) struct Index {
     /// How many VMs and holds each project has.
     pub stays: HashMap<TenantIx, u32>,
     pub flavors: Flavors,
+    pub reserve_scopes: OnceLock<Vec<Scope>>,
     /// How many VMs there are, and the sum of the times that they came.
     arrivals: (i64, i64),
     stale: Vec<usize>,

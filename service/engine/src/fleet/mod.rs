@@ -144,6 +144,7 @@ impl Fleet {
     fn set_policy(&mut self, version: u32, policy: Arc<Policy>) {
         let old = std::mem::replace(&mut self.policy, policy);
         self.policy_version = version;
+        self.index.reserve_scopes.take();
         self.scorers = Scorers::new(&self.policy);
         self.tenants.set_exempt(&self.policy.exempt_projects);
         if old.hierarchy != self.policy.hierarchy {
@@ -156,6 +157,7 @@ impl Fleet {
 
     fn set_host(&mut self, id: HostId, host: Option<Arc<Host>>) {
         self.hosts_changed = self.version;
+        self.index.reserve_scopes.take();
         let old = match &host {
             Some(host) => self.hosts.insert(id, host.clone()),
             None => self.hosts.remove(&id),

@@ -69,6 +69,12 @@ impl Tenancy {
         self.present.iter().filter(move |(_, presence)| counts(presence)).map(|(ix, _)| *ix)
     }
 
+    /// Whether somebody here shares it with none but those that a rule lists.
+    pub fn is_exclusive(&self, tenants: &Tenants) -> bool {
+        let mut rules = self.guards.iter().flat_map(|guard| self.rules_of(&tenants[*guard]));
+        rules.any(|binding| binding.rule.kind != Kind::Enemies)
+    }
+
     /// Adds or removes one stay.
     pub fn count(&mut self, tenant: TenantIx, stay: Stay, step: i32, tenants: &Tenants) {
         let presence = self.present.entry(tenant).or_default();

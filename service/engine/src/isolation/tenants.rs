@@ -91,6 +91,12 @@ impl Tenant {
         Self { ix, id, project: None, bindings, named_by, groups, exempt: false }
     }
 
+    /// The widest level that it shares with none but those that a rule lists.
+    pub fn widest_exclusive_rule(&self) -> Option<Depth> {
+        let exclusive = self.bindings.iter().filter(|binding| binding.rule.kind != Kind::Enemies);
+        exclusive.map(|binding| binding.depth).min()
+    }
+
     fn domain(&self) -> Option<&crate::ids::DomainId> {
         self.project.as_ref()?.domain.as_ref()
     }

@@ -43,6 +43,11 @@ impl Experience {
         if per_vm { &self.per_vm } else { &self.host_only }
     }
 
+    /// Whether most of the fleet's vCPUs have samples of their own.
+    pub(super) fn is_mostly_per_vm(&self) -> bool {
+        self.per_vm.mean.vcpus > self.host_only.mean.vcpus
+    }
+
     pub(super) fn lessons_mut(&mut self, per_vm: bool) -> &mut Lessons {
         if per_vm { &mut self.per_vm } else { &mut self.host_only }
     }

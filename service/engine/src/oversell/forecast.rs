@@ -63,10 +63,13 @@ pub(super) fn forecast(inputs: &Inputs, resource: Resource, status: Status) -> (
     let overhead = resource.pick(0.0, policy.vm_overhead_mib.into());
     // Good news from other hosts must not sell more of one that has gone silent.
     let (fresh, ignorant) = (status == Status::Measured, Lessons::default());
-    let lessons = if fresh { inputs.experience.lessons(series.per_vm) } else { &ignorant };
+    // A host with no VM, such as one on standby, cannot show which kind of samples it would send.
+    let per_vm =
+        series.per_vm || host.residents().is_empty() && inputs.experience.is_mostly_per_vm();
+    let lessons = if fresh { inputs.experience.lessons(per_vm) } else { &ignorant };
     let (estimate, margin) = match resource {
         Resource::Cpu => {
-            let fleet = inputs.experience.lessons(series.per_vm);
+            let fleet = inputs.experience.lessons(per_vm);
             let margin = series.margin.max(fleet.margin(policy.risk));
             (series.estimate_cpu(vms, &lessons.prior()).doubted(fleet.doubt(), margin), margin)
         }

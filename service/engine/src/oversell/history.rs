@@ -104,7 +104,7 @@ impl History {
         self.distress[resource as usize].filter(|seen| seen.at.0 > now.0 - resource.pick(HOUR, DAY))
     }
 
-    pub(super) fn is_fresh(
+    pub(crate) fn is_fresh(
         &self,
         policy: &RatioPolicy,
         resource: Resource,

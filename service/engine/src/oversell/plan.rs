@@ -64,6 +64,9 @@ pub enum Limit {
     MissingData,
     Retreat,
     Allocated,
+    /// Evacuated VMs are booting, so the forecast from before they came stands.
+    Recovery,
+    Emergency,
 }
 
 /// Something other than Berth has set the ratio, so Berth has stopped writing it.

@@ -21,6 +21,7 @@ mod best_fit;
 mod builds;
 mod cell;
 mod empty_host;
+mod evacuation;
 mod failures;
 mod flavor_room;
 mod hierarchy_fit;
@@ -57,7 +58,7 @@ macro_rules! terms {
 terms!(PACKING, packing: flavor_room, balance, best_fit, hierarchy_fit, progress, age, empty_host,
     application, hypervisor);
 // Reasons to avoid a host, from -1 to 0. Every search honours them, first fit too.
-terms!(PREFERENCE, preference: failures, cell, server_group, past_forecast, pci, builds);
+terms!(PREFERENCE, preference: failures, cell, server_group, past_forecast, pci, builds, evacuation);
 
 const HEAVIEST: f64 = 1e6;
 

@@ -55,6 +55,8 @@ pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answ
     let (started, mut round) = (Instant::now(), body.check()?);
     if let Some(scope) = &round.scope {
         app.store.read(|fleet| scope.fill_in(&mut round.request, fleet));
+    } else {
+        app.cells.learn(app.store.pool(), &round.request);
     }
     let round = Arc::new(round);
     let note = async {

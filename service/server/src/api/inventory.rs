@@ -58,6 +58,9 @@ pub struct ListedHost {
     aggregates: BTreeSet<Name>,
     #[serde(default)]
     traits: BTreeSet<Name>,
+    /// It has failed, so its VMs are to be evacuated.
+    #[serde(default)]
+    down: bool,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -212,6 +215,7 @@ impl ListedHost {
             domains,
             aggregates: self.aggregates,
             traits: self.traits,
+            is_down: self.down,
             ..Host::new(self.uuid, self.name, Cores(self.vcpus), Mib(self.ram_mib))
         })
     }

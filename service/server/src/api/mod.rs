@@ -4,6 +4,7 @@ mod agents;
 mod auth;
 mod decisions;
 mod dry_run;
+mod emergency;
 mod error;
 mod explanations;
 mod extract;
@@ -15,10 +16,12 @@ mod inventory;
 mod isolation;
 mod known;
 mod paging;
+mod plans;
 mod policy;
 mod policy_history;
 mod projects;
 mod ratios;
+mod reserve;
 mod round;
 mod samples;
 mod scope;
@@ -87,6 +90,13 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(policy_history::show))
             .routes(routes!(dry_run::run))
             .routes(routes!(what_if::ask))
+            .routes(routes!(plans::list, plans::create))
+            .routes(routes!(plans::show))
+            .routes(routes!(plans::apply))
+            .routes(routes!(plans::cancel))
+            .routes(routes!(reserve::show))
+            .routes(routes!(reserve::rehearse))
+            .routes(routes!(emergency::show, emergency::declare, emergency::end))
             .routes(routes!(shadow::report))
             .routes(routes!(status::show))
             .routes(routes!(tokens::list, tokens::create))

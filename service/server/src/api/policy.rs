@@ -137,7 +137,9 @@ async fn change(
     let write = app.store.write(move |txn| {
         let fleet = txn.fleet();
         read.check("the policy", fleet.policy_version())?;
-        let policy = edit(fleet.policy())?;
+        // Neither a saved file nor a rollback may end an emergency, or bring one back.
+        let policy =
+            Policy { emergency: fleet.policy().emergency.clone(), ..edit(fleet.policy())? };
         check(fleet, &policy)?;
         txn.set_policy(policy, author);
         Ok(versioned(txn.fleet()))

@@ -1,11 +1,13 @@
 //! The state of the whole, on one page.
 
 use axum::Json;
+use berth_engine::reserve;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::State;
+use super::emergency::EmergencyState;
 use super::error::Result;
 use crate::app::App;
 use crate::schedulers::{self, Enforcement, Scheduler};
@@ -29,6 +31,8 @@ pub struct Status {
     pub holds_overdue: usize,
     pub violations: usize,
     pub unlabelled_hosts: usize,
+    pub reserves_lost: usize,
+    pub emergency: EmergencyState,
 }
 
 impl Status {
@@ -52,6 +56,11 @@ impl Status {
             holds_overdue: app.overdue_holds(fleet).count(),
             violations: findings.violations.len(),
             unlabelled_hosts: findings.unlabelled_hosts.len(),
+            reserves_lost: reserve::verdicts(fleet)
+                .iter()
+                .filter(|it| it.shortfall.is_some())
+                .count(),
+            emergency: EmergencyState::of(fleet),
         }))
     }
 }

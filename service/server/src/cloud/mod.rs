@@ -1,6 +1,7 @@
 //! The only code that talks to OpenStack. The `openstack` crate logs in and finds endpoints; the
 //! calls and their types are Berth's own.
 
+pub mod actions;
 pub mod history;
 pub mod keystone;
 mod login;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use berth_engine::decide::{GroupPolicy, GroupTerms};
 use berth_engine::evidence::Phase;
-use berth_engine::ids::{HostId, InstanceId, ProjectId};
+use berth_engine::ids::{HostId, InstanceId, ProjectId, ServerGroupId};
 use berth_engine::size::Size;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer};
@@ -44,6 +45,11 @@ pub struct Server {
     task_state: Option<Option<String>>,
     #[serde(rename = "OS-EXT-STS:vm_state")]
     vm_state: Option<String>,
+    #[serde(default)]
+    pub locked: bool,
+    /// Only when it is asked for by id.
+    #[serde(default)]
+    pub server_groups: Vec<ServerGroupId>,
 }
 
 fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<String>>, D::Error> {
@@ -85,6 +91,7 @@ impl Server {
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Migration {
+    pub uuid: Option<uuid::Uuid>,
     pub status: String,
     pub source_node: Option<String>,
     pub dest_node: Option<String>,
@@ -104,6 +111,10 @@ impl Migration {
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Service {
+    /// Missing while its cell is down.
+    pub id: Option<String>,
+    #[serde(default)]
+    pub forced_down: bool,
     pub host: String,
     status: String,
     state: Option<String>,
@@ -113,6 +124,10 @@ pub struct Service {
 impl Service {
     pub fn is_down(&self) -> bool {
         self.state.as_deref() == Some("down")
+    }
+
+    pub fn is_disabled(&self) -> bool {
+        self.status == "disabled"
     }
 
     pub fn cell_is_down(&self) -> bool {
@@ -210,6 +225,35 @@ impl Cloud {
         let filter = [("instance_uuid", &*id.to_string())];
         let body: Body = self.page(&["os-migrations"], &filter, None).await?.json()?;
         Ok(body.migrations.into_iter().next())
+    }
+
+    /// `None` if it has been deleted.
+    pub async fn server_group(&self, id: ServerGroupId) -> Result<Option<GroupTerms>> {
+        #[derive(Deserialize)]
+        struct Body {
+            server_group: Group,
+        }
+        #[derive(Deserialize)]
+        struct Group {
+            policy: GroupPolicy,
+            members: Vec<InstanceId>,
+            rules: Rules,
+        }
+        #[derive(Deserialize)]
+        struct Rules {
+            max_server_per_host: Option<u32>,
+        }
+        let path = ["os-server-groups", &id.to_string()];
+        let reply = self.send(&Call::get(Api::Nova, &path, &[])).await?;
+        if reply.is_not_found("itemNotFound") {
+            return Ok(None);
+        }
+        let Group { policy, members, rules } = reply.json::<Body>()?.server_group;
+        Ok(Some(GroupTerms {
+            policy,
+            members,
+            max_per_host: rules.max_server_per_host.unwrap_or(1),
+        }))
     }
 
     /// The compute services, and the time on Nova's clock. This is the one list that shows a cell

@@ -27,7 +27,7 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
         "main.js", "api.js", "chart.js", "dom.js", "format.js", "names.js", "table.js",
         "pages/capacity.js", "pages/decision.js", "pages/decisions.js", "pages/fleet.js",
         "pages/host.js", "pages/login.js", "pages/policy.js", "pages/reference.js",
-        "pages/violations.js";
+        "outcome.js", "pages/plans.js", "pages/reserve.js", "pages/violations.js";
 };
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -7,6 +7,7 @@ use berth_engine::fleet::HostState;
 use berth_engine::ids::{HostId, Timestamp};
 use berth_engine::oversell::{self, Experience, Inputs, Mode, Plan, Resource, Restoration};
 use berth_engine::policy::Policy;
+use berth_engine::recovery::Recovery;
 use berth_engine::size::CpuLevel;
 
 use super::books::{Books, Cause, RatioChange, or_initial};
@@ -36,6 +37,7 @@ pub struct Context {
     pub policy: Arc<Policy>,
     pub policy_version: u32,
     pub guarded: bool,
+    pub recovery: Recovery,
     pub loosest_level: Option<CpuLevel>,
     pub now: Timestamp,
 }
@@ -59,7 +61,7 @@ fn plan(
     experience: &Experience,
 ) -> Plan {
     let [cpu, ram] = Resource::BOTH.map(|r| memory.books.ledger(r, r.ratio(&state.host)));
-    oversell::plan(&Inputs {
+    context.recovery.plan(&Inputs {
         policy: &context.policy.ratios,
         host: state,
         history: &memory.watch.history,

@@ -59,6 +59,7 @@ struct Learnt {
     experience: Experience,
     hosts: HashMap<HostId, Memory>,
     guarded: bool,
+    recovery: berth_engine::recovery::Recovery,
     loosest_level: Option<CpuLevel>,
     /// When the last whole pass began, with the policy's version and the number of hosts then.
     last_whole: Option<(Instant, (u32, usize))>,
@@ -120,6 +121,7 @@ impl RatioLoop {
             return Ok(());
         }
 
+        app.store.read(|fleet| learnt.recovery.observe(fleet, clock::now()));
         let (earliest, lost) = (&arrivals.earliest, Duration::ZERO.into());
         Pass { app, learnt, earliest, orders: &orders, lost }.run(&hosts).await?;
 

@@ -66,6 +66,7 @@ impl Pass<'_> {
                 policy: fleet.policy().clone(),
                 policy_version: fleet.policy_version(),
                 guarded: self.learnt.guarded,
+                recovery: self.learnt.recovery,
                 loosest_level: self.learnt.loosest_level,
                 now: clock::now(),
             };

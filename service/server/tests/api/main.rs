@@ -7,6 +7,7 @@ mod bad_input;
 mod decisions;
 mod following;
 mod harness;
+mod plans;
 mod policy;
 mod ratios;
 mod replicas;

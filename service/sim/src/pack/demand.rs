@@ -121,7 +121,7 @@ impl Demand {
     }
 
     /// After each event, what the VMs would use if they could be poured like water.
-    fn volumes(&self) -> impl Iterator<Item = (Timestamp, Usage)> {
+    pub(super) fn volumes(&self) -> impl Iterator<Item = (Timestamp, Usage)> {
         let (mut vcpus, mut ram_mib) = (BTreeMap::<CpuLevel, i64>::new(), 0);
         self.events.iter().map(move |event| {
             let (guest, step) = (&self.guests[event.vm], if event.arrives { 1 } else { -1 });

@@ -1,6 +1,7 @@
 //! Replays a trace's arrivals and departures on the service's own engine, to learn how many
 //! hosts a strategy needs.
 
+pub mod daily;
 mod demand;
 pub mod heuristics;
 mod layout;
@@ -82,6 +83,12 @@ impl Cloud {
             for (at, rule) in rules.iter().enumerate() {
                 rule.validate(&racked, &format!("{project}.rules[{at}]"))?;
             }
+        }
+        for (at, reserve) in policy.reserves.iter().enumerate() {
+            let is_plain = reserve.zone.is_none() && reserve.aggregate.is_none();
+            let is_racked = reserve.one.iter().all(|level| racked.above_host().contains(level));
+            let message = "simulated hosts have only the hierarchy's levels, and no named scopes";
+            Invalid::unless(is_plain && is_racked, format_args!("reserves[{at}]"), message)?;
         }
         let mut levels = policy.levels().iter();
         if !racked.levels().iter().all(|wanted| levels.any(|level| level == wanted)) {

@@ -10,6 +10,7 @@ use berth_engine::fleet::{Change, Fleet, HostState};
 use berth_engine::ids::{InstanceId, Timestamp};
 use berth_engine::instance::{Instance, Place};
 use berth_engine::isolation::Owner;
+use berth_engine::reserve;
 use berth_engine::search::Search;
 
 use super::demand::Event;
@@ -144,11 +145,18 @@ impl Job<'_> {
     pub fn ignores_unused_hosts(&self) -> bool {
         let ranking = self.strategy.ranking;
         self.cloud.layout.is_uniform()
+            && self.cloud.policy.reserves.is_empty()
             && !matches!(ranking, Ranking::Nova | Ranking::NovaPack)
             && ranking.policy(&self.cloud.policy).search != Search::Ffs
     }
 
-    fn empty_fleet(&self, hosts: usize) -> Fleet {
+    /// A fleet that one loss could take whole keeps no reserve, and would look cheap.
+    pub fn can_keep_reserves(&self, hosts: usize) -> bool {
+        self.cloud.policy.reserves.is_empty()
+            || reserve::verdicts(&self.empty_fleet(hosts)).iter().any(|it| it.shortfall.is_none())
+    }
+
+    pub fn empty_fleet(&self, hosts: usize) -> Fleet {
         let Cloud { layout, policy, rules, .. } = self.cloud;
         let mut fleet = Fleet::default();
         fleet.apply([Change::Policy(1, Arc::new(self.strategy.ranking.policy(policy)))]);
@@ -159,7 +167,7 @@ impl Job<'_> {
         fleet
     }
 
-    fn request(&self, Event { at, vm, .. }: Event) -> Request {
+    pub fn request(&self, Event { at, vm, .. }: Event) -> Request {
         let (guest, id) = (&self.demand.guests[vm], InstanceId::numbered(vm as u64));
         let request = Request::new(id, guest.project.clone().into(), guest.size.clone(), at);
         Request { seed: self.cloud.seed.rotate_left(32) ^ vm as u64, ..request }

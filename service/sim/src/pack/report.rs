@@ -53,9 +53,13 @@ impl<'a> Report<'a> {
     pub fn summary(&self) -> String {
         let shapes: Vec<_> = self.cloud.layout.shapes().iter().map(ToString::to_string).collect();
         let Self { vms, skipped, lower_bound, .. } = self;
+        let net = match self.cloud.policy.reserves.is_empty() {
+            true => "",
+            false => " Each fleet keeps the policy's reserves, which the bound does not.",
+        };
         format!(
             "{vms} VMs over {:.1} days, on hosts of {}. Skipped, as they fit no empty host: \
-             {skipped}. Lower bound: {lower_bound} hosts.",
+             {skipped}. Lower bound: {lower_bound} hosts.{net}",
             self.days(),
             shapes.join(" and "),
         )

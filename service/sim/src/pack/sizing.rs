@@ -8,7 +8,10 @@ use super::replay::{Job, OnRefusal, Replay};
 
 /// The replay on the fewest hosts, or `None` if [`MOST_HOSTS`] are too few.
 pub(super) fn fewest_hosts(job: &Job) -> Option<Replay> {
-    let attempt = |hosts| Some(job.run(hosts, OnRefusal::Stop)).filter(|run| run.refused == 0);
+    let attempt = |hosts| {
+        let replay = job.can_keep_reserves(hosts).then(|| job.run(hosts, OnRefusal::Stop));
+        replay.filter(|run| run.refused == 0)
+    };
     // The answer is at least `fewest`, and at most `best.hosts`.
     let mut fewest = job.demand.lower_bound(&job.cloud.layout);
     let mut ample = fewest + fewest / 2 + 1;

@@ -218,3 +218,30 @@ fn every_heuristic_is_offered_the_same_vms() {
     assert!(rows.iter().all(|row| row.placed > 0));
     assert!(rows.iter().all(|row| row.placed + row.refused == rows[0].placed + rows[0].refused));
 }
+
+#[test]
+fn a_daily_plan_empties_a_host_that_departures_left_half_used() {
+    const DAY: i64 = 86_400;
+    let (short, long) = ((4, 16, 0, Some(10)), (4, 16, 0, Some(4 * DAY)));
+    let (cloud, trace) = (Cloud::plain(SMALL), trace(&[short, long, short, long]));
+    let demand = Demand::new(&trace, cloud.layout());
+
+    let study = daily::Study::run(&cloud, &demand, Ranking::Policy.shared(), None, &[5], &());
+
+    let [still, moved] = &study.unwrap().results[..] else { panic!() };
+    assert_eq!((still.moves, still.mean_hosts_in_use), (0, 2.0));
+    assert_eq!((moved.moves, moved.mean_hosts_in_use), (1, 1.25));
+    assert!((moved.mean_excess_removed.unwrap() - 0.75).abs() < 0.001);
+}
+
+#[test]
+fn a_fleet_is_sized_with_its_reserve() {
+    let trace = trace(&[(8, 32, 0, None); 3]);
+    for (reserve, hosts) in [(r#"{"hosts": 2}"#, 5), (r#"{"one": "rack"}"#, 7)] {
+        let policy = serde_json::from_str(&format!(r#"{{"reserves": [{reserve}]}}"#)).unwrap();
+        let layout = Layout::new(&[SMALL], "rack=4".parse().unwrap());
+        let cloud = Cloud::new(layout, policy, BTreeMap::new(), 0).unwrap();
+
+        assert_eq!(simulate(&cloud, &trace, "default", None).hosts, hosts, "{reserve}");
+    }
+}

@@ -1,7 +1,7 @@
 //! The engine and the hold logic against a model of Nova, with a brute-force checker watching.
 //! docs/proof.md says what is modelled and what is checked.
 
-mod checker;
+pub mod checker;
 mod nova;
 mod reads;
 mod scheduler;

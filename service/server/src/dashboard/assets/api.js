@@ -22,10 +22,16 @@ export function search(values) {
 }
 
 /** `path` is a list of segments, so that no id can add a segment or a query. */
-export async function get(path, query = {}, token = session.token()) {
+export const get = (path, query = {}, token = session.token()) => call(path, query, token, {});
+
+/** A POST that changes nothing, and that readers may make. */
+export const question = (path, body) =>
+  call(path, {}, session.token(), { method: "POST", body: JSON.stringify(body) });
+
+async function call(path, query, token, options) {
   const url = `../${path.map(encodeURIComponent).join("/")}${search(query)}`;
   const headers = token ? { "X-Auth-Token": token } : {};
-  const response = await fetch(url, { headers, cache: "no-store", redirect: "error" }).catch(() => {
+  const response = await fetch(url, { ...options, headers, cache: "no-store", redirect: "error" }).catch(() => {
     throw new ApiError(0, "Berth is not answering");
   });
   if (response.ok) return response.json();

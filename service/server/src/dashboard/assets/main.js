@@ -4,20 +4,22 @@
 
 import { get, session } from "./api.js";
 import { card, fill, h, link, note } from "./dom.js";
-import { count, whole } from "./format.js";
+import { count, time, whole } from "./format.js";
 import capacity from "./pages/capacity.js";
 import decision from "./pages/decision.js";
 import decisions from "./pages/decisions.js";
 import fleet from "./pages/fleet.js";
 import host from "./pages/host.js";
 import login from "./pages/login.js";
+import plans from "./pages/plans.js";
 import policy from "./pages/policy.js";
 import reference from "./pages/reference.js";
+import reserve from "./pages/reserve.js";
 import violations from "./pages/violations.js";
 
 const STATUS_EVERY_MS = 30_000;
 const PAGES = new Map(
-  Object.entries({ fleet, host, decisions, decision, violations, capacity, policy, api: reference }),
+  Object.entries({ fleet, host, decisions, decision, violations, capacity, reserve, plans, policy, api: reference }),
 );
 const TABS = new Map(Object.entries({ host: "fleet", decision: "decisions" }));
 const [main, banner, signOut, violationCount] = ["main", "#banner", "#sign-out", "#violation-count"].map(
@@ -35,6 +37,9 @@ async function readStatus() {
       banner,
       why && warning("Isolation rules are not enforced:", `${why}.`),
       overdue > 0 && warning(`${count(overdue, "hold")} overdue.`, link("decisions", {}, "See which")),
+      status.reserves_lost > 0 && warning("A failure reserve is lost.", link("reserve", {}, "See which")),
+      status.emergency.active &&
+        warning(`Emergency until ${time(status.emergency.until)}:`, status.emergency.reason),
     );
     fill(violationCount, status.violations > 0 && whole(status.violations));
     return status;

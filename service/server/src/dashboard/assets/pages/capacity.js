@@ -41,6 +41,13 @@ function gained(label, hosts, resource, which) {
   return stat(label, `${signed(total)} ${resource.unit}`, detail, total >= 0.5 ? "good" : "plain");
 }
 
+/** Boots cannot have what the hosts on standby have left to offer. */
+function netOfReserve(hosts, standby) {
+  const kept = (host) => (standby.has(host.uuid) ? Math.max(0, offer(host, CPU, "current") - CPU.sold(host)) : 0);
+  const net = sum(hosts, (host) => gain(host, CPU, "current") - kept(host));
+  return stat("CPU net of the reserve", `${signed(net)} vCPUs`, `${count(standby.size, "host")} on standby`);
+}
+
 const columns = (names) => [
   { title: "Host", value: (host) => host.name, show: (host) => names.hostLink(host.uuid) },
   { title: "Mode", value: (host) => host.cpu.mode },
@@ -56,7 +63,9 @@ const columns = (names) => [
 ];
 
 export default async function capacity() {
-  const [ratios, names] = await Promise.all([get(["v1", "ratios"]), readNames()]);
+  const read = (name) => get(["v1", name]);
+  const [ratios, { reserves }, names] = await Promise.all([read("ratios"), read("reserve"), readNames()]);
+  const standby = new Set(reserves.flatMap((reserve) => reserve.standby));
   const known = ratios.hosts.filter(({ uuid }) => names.hostsById.has(uuid));
   const hosts = known.map((standings) => ({ ...names.hostsById.get(standings.uuid), ...standings }));
   hosts.sort((a, b) => gain(b, CPU, "current") - gain(a, CPU, "current"));
@@ -68,6 +77,7 @@ export default async function capacity() {
       gained("CPU gained", hosts, CPU, "current"),
       gained("CPU at advised ratios", hosts, CPU, "advised"),
       gained("RAM gained", hosts, RAM, "current"),
+      standby.size > 0 && netOfReserve(hosts, standby),
       stat(
         "Sold past original ratios",
         count(beyond, "vCPU"),

@@ -26,6 +26,8 @@ const LIMITS = {
   missing_data: "a lack of fresh samples",
   retreat: "an overload signal",
   allocated: "what is already allocated",
+  recovery: "the forecast from before an evacuation",
+  emergency: "an emergency",
 };
 
 function amount(resource, value) {

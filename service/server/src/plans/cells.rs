@@ -1,0 +1,47 @@
+//! Which cell each host is in, learnt from scheduling rounds. No VM migrates live between cells.
+
+use berth_engine::decide::Request;
+use berth_engine::ids::{CellId, HostId};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use sqlx::PgPool;
+use uuid::Uuid;
+
+/// What this replica has stored.
+#[derive(Default)]
+pub struct Cells(Mutex<HashMap<HostId, CellId>>);
+
+impl Cells {
+    /// Stores what is new, in the background. A round that finds another at it does not wait.
+    pub fn learn(&self, pool: &PgPool, request: &Request) {
+        let (Some(usual), Some(mut known)) = (request.cell, self.0.try_lock()) else { return };
+        let (mut hosts, mut cells) = (Vec::new(), Vec::new());
+        for host in request.candidates.iter().flatten() {
+            let own = request.facts.as_ref().and_then(|facts| facts.get(host)?.cell);
+            let cell = own.unwrap_or(usual);
+            if known.insert(*host, cell) != Some(cell) {
+                hosts.push(host.0);
+                cells.push(cell.0);
+            }
+        }
+        if hosts.is_empty() {
+            return;
+        }
+        let pool = pool.clone();
+        tokio::spawn(async move {
+            let query = sqlx::query(
+                "INSERT INTO host_cells SELECT * FROM unnest($1, $2) ORDER BY 1
+                 ON CONFLICT (host) DO UPDATE SET cell = excluded.cell",
+            );
+            if let Err(error) = query.bind(hosts).bind(cells).execute(&pool).await {
+                tracing::warn!("cannot store the cells of hosts: {error}");
+            }
+        });
+    }
+}
+
+pub(super) async fn read(pool: &PgPool) -> sqlx::Result<HashMap<HostId, CellId>> {
+    let rows: Vec<(Uuid, Uuid)> =
+        sqlx::query_as("SELECT host, cell FROM host_cells").fetch_all(pool).await?;
+    Ok(rows.into_iter().map(|(host, cell)| (HostId(host), CellId(cell))).collect())
+}
