@@ -255,6 +255,28 @@ def test_violations_policy_history_and_capacity(page):
     expect(page.locator("tbody a").first).to_have_text(MARKUP)
 
 
+def test_exposure_and_seekers(browser):
+    hosts = [
+        {"uuid": host, "name": host, "vcpus": 8, "ram_mib": 8192, "metadata": {MARKUP: str(n)}}
+        for n, host in enumerate(HOSTS)
+    ]
+    vm = {"uuid": NEW_VM, "project": BANK, "host": HOSTS[0], "vcpus": 1, "ram_mib": 1024}
+    with lone_berth() as berth:
+        berth.patch("/v1/policy", {"seeking": {"label": MARKUP, "better": ["2"]}})
+        for instances in ([vm], []):
+            berth.put("/v1/inventory", {"hosts": hosts, "instances": instances})
+        page = browser.new_page()
+        page.goto(berth.url)
+        sign_in(page, berth.token)
+        expect(page.locator("h1")).to_have_text("Fleet")
+        open_tab(page, "Neighbours")
+
+        expect(figure(page, "HeteroScore")).to_have_text("0.222")
+        expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("100%")
+        expect(page.get_by_role("row").filter(has_text=BANK)).to_contain_text("1 of 1")
+        page.close()
+
+
 def test_a_banner_says_when_rules_are_not_enforced(page, berth):
     report = {"name": "nova", "shim_version": "1", "on_outage": "refuse", "max_placement_results": 1000}
     report |= {"filters": ["BerthFilter"], "weighers": ["BerthWeigher"]}

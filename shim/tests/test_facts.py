@@ -59,6 +59,12 @@ def test_a_plain_boot(asked, scheduler):
     }
 
 
+def test_preferred_labels_are_carried_whatever_a_tenant_types(asked):
+    hints = {"berth:prefer:gpu": ["a100", "h100"], "berth:prefer:\ud800": ["\udfff"], "other": ["x"]}
+
+    assert asked(make_spec(scheduler_hints=hints))["prefer"] == {"gpu": ["a100", "h100"], "?": ["?"]}
+
+
 @pytest.mark.parametrize(
     ("specs", "fields", "resources"),
     [

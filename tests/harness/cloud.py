@@ -200,17 +200,21 @@ class Cloud:
 
     def label(self, level, **domains):
         """Put hosts in racks or zones with aggregates, as in `label("rack", r1=[a, b], r2=[c])`."""
-        nova = self.admin.nova
         for domain, hosts in domains.items():
-            made = nova.post("/os-aggregates", {"aggregate": {"name": f"{self._name}-{level}-{domain}"}})
-            path = f"/os-aggregates/{made['aggregate']['id']}"
-            self.after_test(nova.delete, path)
             key = "availability_zone" if level == "zone" else f"berth:{level}"
-            nova.post(f"{path}/action", {"set_metadata": {"metadata": {key: domain}}})
+            self.aggregate(f"{level}-{domain}", hosts, {key: domain})
             for host in hosts:
-                nova.post(f"{path}/action", {"add_host": {"host": host.name}})
-                self.after_test(nova.post, f"{path}/action", {"remove_host": {"host": host.name}})
                 self.labels.setdefault(host.name, {}).setdefault(level, set()).add(domain)
+
+    def aggregate(self, name, hosts, metadata):
+        nova = self.admin.nova
+        made = nova.post("/os-aggregates", {"aggregate": {"name": f"{self._name}-{name}"}})
+        path = f"/os-aggregates/{made['aggregate']['id']}"
+        self.after_test(nova.delete, path)
+        nova.post(f"{path}/action", {"set_metadata": {"metadata": metadata}})
+        for host in hosts:
+            nova.post(f"{path}/action", {"add_host": {"host": host.name}})
+            self.after_test(nova.post, f"{path}/action", {"remove_host": {"host": host.name}})
 
     def force_down(self, host):
         path = f"/os-services/{host.service}"

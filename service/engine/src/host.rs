@@ -31,6 +31,9 @@ pub struct Host {
     pub domains: BTreeMap<Name, BTreeSet<Name>>,
     pub aggregates: BTreeSet<Name>,
     pub traits: BTreeSet<Name>,
+    /// Its aggregates' metadata, but for the zone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<Name, BTreeSet<Name>>,
     pub hypervisor_version: u64,
     /// Its compute service has stopped reporting, or was forced down.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -52,6 +55,7 @@ impl Host {
             domains: BTreeMap::new(),
             aggregates: BTreeSet::new(),
             traits: BTreeSet::new(),
+            metadata: BTreeMap::new(),
             hypervisor_version: 0,
             is_down: false,
         }

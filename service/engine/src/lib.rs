@@ -3,10 +3,12 @@
 //! The engine does no I/O, reads no clock and draws only seeded random numbers, so the service
 //! and the simulator get the same answer from the same inputs.
 
+mod allocation;
 pub mod audit;
 pub mod capacity;
 pub mod decide;
 pub mod evidence;
+pub mod exposure;
 pub mod fleet;
 pub mod hold;
 pub mod host;
@@ -22,7 +24,9 @@ pub mod replay;
 pub mod reserve;
 pub mod score;
 pub mod search;
+pub mod seeking;
 pub mod size;
+pub mod steering;
 
 /// A value that Berth refuses, and the field that it came in.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

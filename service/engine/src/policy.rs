@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Invalid;
+use crate::exposure::ExposurePolicy;
 use crate::ids::{Name, ProjectId, Timestamp};
 use crate::isolation::Hierarchy;
 use crate::moves::PlanPolicy;
@@ -14,6 +15,7 @@ use crate::recovery::Emergency;
 use crate::reserve::{self, Reserve};
 use crate::score::{WeightOverride, Weights};
 use crate::search::Search;
+use crate::seeking::SeekingPolicy;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +25,8 @@ pub struct Policy {
     pub search: Search,
     pub weights: Weights,
     pub overrides: Vec<WeightOverride>,
+    pub exposure: ExposurePolicy,
+    pub seeking: SeekingPolicy,
     /// Service projects, such as Octavia's, that no other project's rule keeps out.
     pub exempt_projects: BTreeSet<ProjectId>,
     /// The widest level at which a project may set rules of its own. By default it may set none.
@@ -56,6 +60,8 @@ impl Default for Spares {
 impl Policy {
     pub fn validate(&self) -> Result<(), Invalid> {
         self.weights.validate()?;
+        self.exposure.validate().map_err(|fault| fault.within("exposure"))?;
+        self.seeking.validate().map_err(|fault| fault.within("seeking"))?;
         Invalid::unless(self.overrides.len() <= 100, "overrides", "must be at most 100")?;
         for (n, each) in self.overrides.iter().enumerate() {
             each.validate(&self.weights)

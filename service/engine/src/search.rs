@@ -1,5 +1,6 @@
 //! The order in which lawful hosts are found: the seven heuristics of the isolation placement
-//! paper (section 3.2), as settings of one walk of the hierarchy.
+//! paper (section 3.2), as settings of one walk of the hierarchy, and the six strategies of
+//! `allocation`.
 
 use std::cmp::Ordering;
 use std::ops::{ControlFlow, Range};
@@ -10,6 +11,7 @@ use rand_pcg::Pcg64Mcg;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::allocation::{self, ClusterRule, HostRule};
 use crate::decide::round::{Round, Verdicts};
 use crate::fleet::index::Spot;
 use crate::fleet::tree::{NodeIx, Tree};
@@ -33,6 +35,46 @@ pub enum Search {
     Habfl,
     /// Every branch with room, listed branch by branch from the fullest.
     Habfls,
+    /// A random cluster, then a random host. A cluster is a domain at the widest level.
+    #[serde(rename = "RAND-RAND")]
+    RandRand,
+    /// The next cluster in turn, then a random host.
+    #[serde(rename = "RR-RAND")]
+    RrRand,
+    /// The least full cluster, then a random host.
+    #[serde(rename = "LFF-RAND")]
+    LffRand,
+    /// A random cluster, then the host with the most free cores.
+    #[serde(rename = "RAND-MCF")]
+    RandMcf,
+    /// The next cluster in turn, then the host with the most free cores.
+    #[serde(rename = "RR-MCF")]
+    RrMcf,
+    /// The least full cluster, then the host with the most free cores.
+    #[serde(rename = "LFF-MCF")]
+    LffMcf,
+}
+
+impl Search {
+    pub const ALLOCATIONS: [Self; 6] =
+        [Self::RandRand, Self::RrRand, Self::LffRand, Self::RandMcf, Self::RrMcf, Self::LffMcf];
+
+    fn allocation(self) -> Option<(ClusterRule, HostRule)> {
+        Some(match self {
+            Self::RandRand => (ClusterRule::Random, HostRule::Random),
+            Self::RrRand => (ClusterRule::RoundRobin, HostRule::Random),
+            Self::LffRand => (ClusterRule::LeastFull, HostRule::Random),
+            Self::RandMcf => (ClusterRule::Random, HostRule::MostCores),
+            Self::RrMcf => (ClusterRule::RoundRobin, HostRule::MostCores),
+            Self::LffMcf => (ClusterRule::LeastFull, HostRule::MostCores),
+            _ => return None,
+        })
+    }
+
+    /// Whether a request's seed must count the VMs that came before it.
+    pub fn takes_turns(self) -> bool {
+        matches!(self.allocation(), Some((ClusterRule::RoundRobin, _)))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +82,7 @@ enum Order {
     Fixed,
     Shuffled,
     Scored,
+    Allocated((ClusterRule, HostRule)),
 }
 
 /// How a [`Search`] walks.
@@ -78,6 +121,7 @@ impl Walk {
                 Some(depth) if depth < policy.hierarchy.host() => sorted(depth.0 + 1, true),
                 _ => flat(true, Order::Scored),
             },
+            other => flat(false, other.allocation().map_or(Order::Fixed, Order::Allocated)),
         }
     }
 }
@@ -99,7 +143,10 @@ impl Rank {
     pub fn after(self, round: &Round, count: u32) -> Self {
         let (scorer, candidate) = (round.scorer(self.at), Candidate::new(round, self.at, count));
         let packing = if self.counts_packing { scorer.packing(&candidate) } else { 0.0 };
-        Self { merit: scorer.preference(&candidate) + packing, ..self }
+        // The allocation strategies spread, so a host that has had its turn goes to the back.
+        let spreads = round.fleet.policy().search.allocation().is_some();
+        let found = self.found + if spreads { round.fleet.hosts().len() } else { 0 };
+        Self { merit: scorer.preference(&candidate) + packing, found, ..self }
     }
 }
 
@@ -150,21 +197,30 @@ struct Walker<'a, L> {
     skips_twins: bool,
     /// With no rules, a host with room is nearly always lawful, so only a new best is checked.
     judges_last: bool,
+    /// Steering rules most hosts out before they are scored.
+    bounds_first: bool,
     kept: Vec<Rank>,
 }
 
 impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
     fn new(round: &'a Round<'a>, lawful: L, verdicts: Option<&'a Verdicts<'a>>) -> Self {
         let (tree, walk) = (&round.fleet.index.tree, Walk::of(round));
-        // Nova's list, its facts and the policy's overrides can tell twins apart.
+        let is_steered = round.steering.reads_labels() || round.fleet.scorers.base.is_keyed;
+        // Steering, Nova's list, its facts and the policy's overrides can tell twins apart.
         let skips_twins = walk.prunes
+            && !is_steered
             && verdicts.is_some()
             && round.offered.is_none()
             && round.request.facts.is_none()
             && round.fleet.policy().overrides.is_empty();
         let judges_last =
             skips_twins && walk.sorts_from.is_none() && round.fleet.tenants.rules.is_empty();
-        Self { round, tree, walk, lawful, verdicts, skips_twins, judges_last, kept: Vec::new() }
+        let bounds_first = (is_steered || round.steering.has_lane())
+            && verdicts.is_some()
+            && walk.hosts == Order::Scored
+            && walk.sorts_from.is_none();
+        let kept = Vec::new();
+        Self { round, tree, walk, lawful, verdicts, skips_twins, judges_last, bounds_first, kept }
     }
 
     /// A branch with no lawful host yields nothing, and the walk backs up to the next best.
@@ -216,6 +272,9 @@ impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
 
     fn hosts_of(&mut self, ix: NodeIx) -> ControlFlow<()> {
         let round = self.round;
+        if let Order::Allocated(rules) = self.walk.hosts {
+            return allocation::order(round, rules).try_for_each(|at| self.try_host(at));
+        }
         let in_walk_order = self.walk.hosts == Order::Fixed || self.walk.sorts_from.is_none();
         if in_walk_order && self.walk.hosts != Order::Shuffled {
             return self.each_offered(ix, &mut |walker, at| walker.try_host(at));
@@ -259,6 +318,11 @@ impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
     }
 
     fn try_host(&mut self, at: usize) -> ControlFlow<()> {
+        if let Some(best) = self.kept.last().filter(|_| self.bounds_first)
+            && self.round.scorer(at).falls_short(self.round, at, best.merit)
+        {
+            return ControlFlow::Continue(());
+        }
         let worth_scoring = self.judges_last || (self.lawful)(at);
         if worth_scoring { self.yield_host(at) } else { ControlFlow::Continue(()) }
     }

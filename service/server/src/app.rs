@@ -1,7 +1,7 @@
 //! What the API and the loops of one replica share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use berth_engine::audit::{Audit, Findings};
 use berth_engine::fleet::Fleet;
@@ -35,6 +35,8 @@ pub struct App {
     pub draining: AtomicBool,
     /// Requests on this replica that holds are keeping waiting.
     pub waiting: AtomicU32,
+    /// The cursor of a round-robin search. Each replica takes turns by itself.
+    pub turns: AtomicU64,
     /// Keeps senders of samples from taking all the connections to Postgres.
     pub sample_intake: tokio::sync::Semaphore,
     /// Held by the one request that has a copy of the fleet.
@@ -63,6 +65,7 @@ impl App {
             leading: AtomicBool::new(false),
             draining: AtomicBool::new(false),
             waiting: AtomicU32::new(0),
+            turns: AtomicU64::new(0),
             sample_intake: tokio::sync::Semaphore::new(3),
             last_audit: Default::default(),
         }

@@ -2,6 +2,7 @@
 
 pub mod evacuate;
 pub mod input;
+pub mod neighbours;
 pub mod output;
 pub mod overcommit;
 pub mod pack;

@@ -18,6 +18,7 @@ from oslo_context import context
 from nova_berth.conf import CONF
 
 LARGEST_ORDINARY_PAGE_KIB = 64
+PREFER = "berth:prefer:"
 
 
 def of_request(spec: objects.RequestSpec) -> dict[str, Any]:
@@ -41,6 +42,7 @@ def of_request(spec: objects.RequestSpec) -> dict[str, Any]:
         "numa": bool(numa) or None,
         "pci": pci,
         "application": _application(spec),
+        "prefer": _preferences(spec) or None,
         "group": _group(spec),
         "source_cell": _field(_field(_field(spec, "requested_destination"), "cell"), "uuid"),
         "candidate_limit": CONF.scheduler.max_placement_results,
@@ -114,6 +116,19 @@ def _is_huge(page_kib: int | None) -> bool:
 def _application(spec: objects.RequestSpec) -> str | None:
     values = (_field(spec, "scheduler_hints") or {}).get("berth:application")
     return values[0] if values else None
+
+
+def _preferences(spec: objects.RequestSpec) -> dict[str, list[str]]:
+    """A tenant's text. What cannot be UTF-8 is replaced, so that it cannot spoil the whole call."""
+
+    def clean(text: str) -> str:
+        return text.encode(errors="replace").decode()
+
+    return {
+        clean(key.removeprefix(PREFER)): [clean(value) for value in values]
+        for key, values in (_field(spec, "scheduler_hints") or {}).items()
+        if key.startswith(PREFER)
+    }
 
 
 def _group(spec: objects.RequestSpec) -> dict[str, Any] | None:

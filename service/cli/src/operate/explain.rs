@@ -53,6 +53,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
         }
         let mut fields = keyed(decision, &FIELDS);
         fields.push(("outcome", outcome(decision).into()));
+        fields.extend(steering(decision));
         if let Some(host) = &args.host {
             fields.push(("host", format!("{host} {}", fate(&decision["host"])).into()));
         }
@@ -87,6 +88,17 @@ async fn find(session: &Session, Args { subject, host, limit }: &Args) -> Result
     }
     Exit::NotFound.unless(!is_empty(&found), format!("Berth has no decision about `{subject}`"))?;
     Ok(found)
+}
+
+fn steering(decision: &Value) -> Vec<(&'static str, Value)> {
+    let preference = |each: &Value| {
+        let hidden = if each["hidden"] == true { " (hidden)" } else { "" };
+        ("prefers", format!("{}={}{hidden}", text(&each["label"]), text(&each["values"])).into())
+    };
+    let due = decision.get("hardware").map(|due| {
+        ("hardware due", format!("{}: {}", text(&due["class"]), text(&due["reason"])).into())
+    });
+    items(&decision["preferences"]).iter().map(preference).chain(due).collect()
 }
 
 fn outcome(decision: &Value) -> String {

@@ -1,6 +1,7 @@
 //! The commands that act on a running service, in the habits of the `openstack` client.
 
 mod explain;
+mod exposure;
 mod groups;
 mod holds;
 mod hosts;
@@ -10,6 +11,7 @@ mod plans;
 mod policy;
 mod ratios;
 mod reserve;
+mod seekers;
 mod shadow;
 mod status;
 mod tokens;
@@ -61,6 +63,10 @@ pub enum Command {
     Explain(explain::Args),
     /// List the rules that running VMs break. Exits with 7 if there are any
     Violations(violations::Args),
+    /// Measure how well tenants can tell hosts apart (HeteroScore), and say which labels to hide
+    Exposure(exposure::Args),
+    /// List the projects that discard VMs to get better hardware. Exits with 7 if there are any
+    Seekers(seekers::Args),
     /// Show the room that is kept for VMs being placed, or release it
     #[command(subcommand, alias = "hold")]
     Holds(holds::Command),
@@ -126,6 +132,8 @@ pub async fn run(command: Command, options: Options) -> Result<()> {
         Command::Policy(command) => policy::run(&open(options).await?, command).await,
         Command::Explain(args) => explain::run(&open(options).await?, args).await,
         Command::Violations(args) => violations::run(&open(options).await?, args).await,
+        Command::Exposure(args) => exposure::run(options, args).await,
+        Command::Seekers(args) => seekers::run(&open(options).await?, args).await,
         Command::Holds(command) => holds::run(&open(options).await?, command).await,
         Command::Ratios(command) => ratios::run(&open(options).await?, command).await,
         Command::Drain(args) => plans::drain(&open(options).await?, args).await,

@@ -35,6 +35,12 @@ pub enum Command {
         #[command(flatten)]
         care: Care,
     },
+    /// Turn on the settings of a named policy, and keep all others
+    Use {
+        name: Named,
+        #[command(flatten)]
+        care: Care,
+    },
     /// List the versions, newest first
     History {
         /// How many, up to 200
@@ -60,6 +66,12 @@ pub enum Command {
     },
 }
 
+#[derive(Clone, clap::ValueEnum)]
+pub enum Named {
+    /// The defences against co-location
+    Hardened,
+}
+
 #[derive(clap::Args)]
 pub struct Care {
     /// Change nothing, and replay the latest boots under it. Exits with 7 if it would refuse one
@@ -83,6 +95,9 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         }
         Command::Set { key, value, care } => (Method::PATCH, patch(&key, &value)?, care),
         Command::Apply { file, care } => (Method::PUT, read_document(&file)?, care),
+        Command::Use { name: Named::Hardened, care } => {
+            (Method::PUT, session.get("/v1/policy/hardened").await?, care)
+        }
         Command::Rollback { version, care } => {
             let version = version.unwrap_or(now.saturating_sub(1));
             (Method::PUT, earlier(session, version).await?, care)

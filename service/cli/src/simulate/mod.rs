@@ -1,6 +1,7 @@
 //! `berth simulate`: offline studies on the service's own engine.
 
 mod evacuate;
+mod neighbours;
 mod overcommit;
 mod pack;
 mod papers;
@@ -13,6 +14,10 @@ pub enum Simulate {
     Slackvm(papers::SlackvmArgs),
     /// Compare the seven searches on 40,320 hosts whose users all have isolation rules
     Isolation(papers::IsolationArgs),
+    /// Replay an attacker who copies a victim's request, and measure the defences and their cost
+    Exposure(neighbours::ExposureArgs),
+    /// Replay tenants who discard VMs to get better hardware, and measure the defences
+    Seeking(neighbours::SeekingArgs),
     /// Oversell hosts under an endless queue of VMs, and compare predictors
     Overcommit(overcommit::Args),
     /// Lose a rack of a full, oversold cloud, and evacuate its VMs
@@ -25,6 +30,8 @@ pub fn run(command: Simulate) -> anyhow::Result<()> {
         Simulate::Evacuate(args) => evacuate::run(args),
         Simulate::Slackvm(args) => papers::slackvm(args),
         Simulate::Isolation(args) => papers::isolation(args),
+        Simulate::Exposure(args) => neighbours::exposure(args),
+        Simulate::Seeking(args) => neighbours::seeking(args),
         Simulate::Overcommit(args) => overcommit::run(args),
     }
 }

@@ -4,3 +4,4 @@ mod commands;
 mod doctor;
 mod harness;
 mod plans;
+mod neighbours;

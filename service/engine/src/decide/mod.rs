@@ -23,6 +23,7 @@ use crate::host::BuildFailures;
 use crate::ids::HostId;
 use crate::score::{Candidate, TermScore};
 use crate::search;
+use crate::steering::Steered;
 
 /// A shortlisted host.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +52,7 @@ pub struct Decision {
     pub hold: Option<Hold>,
     /// What the request taught about failing hosts.
     pub lessons: Vec<Change>,
+    pub steered: Steered,
 }
 
 /// The best host for one VM, with no explanation, spares or hold. It is the first host of the
@@ -84,6 +86,7 @@ pub fn decide(fleet: &Fleet, request: &Request, call: &Call) -> Decision {
     decision.outranked =
         order.iter().copied().filter(|at| !listed.contains(at)).map(uuid).collect();
     decision.unplaced = unplaced;
+    decision.steered = round.steering.steered.clone();
     decision.blocked_by_holds = unplaced > 0
         && (decision.rejected.keys().any(|rejection| rejection.held)
             || planned.iter().any(|&(at, n)| round.no_room(at, n + 1).is_some_and(|r| r.held)));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::exposure::Preferences;
 use crate::hold::Operation;
 use crate::ids::{CellId, DecisionId, HostId, InstanceId, Name, RequestId, Timestamp};
 use crate::instance::Belonging;
@@ -48,6 +49,7 @@ pub struct Request {
     pub size: Arc<Size>,
     /// The flavor's name, for the policy's overrides.
     pub flavor: Option<Name>,
+    pub prefer: Preferences,
     pub group: Option<GroupTerms>,
     /// Berth cannot tell how many fit: NUMA, PCI or nested providers.
     pub one_per_host: bool,
@@ -77,6 +79,7 @@ impl Request {
             belonging,
             size,
             flavor: None,
+            prefer: Preferences::new(),
             group: None,
             one_per_host: false,
             wants_pci: false,

@@ -22,6 +22,7 @@ use crate::isolation::tenants::Tenant;
 use crate::pinning::{self, Newcomers};
 use crate::score::Scorer;
 use crate::size::Size;
+use crate::steering::Steering;
 
 /// Hosts are named by their position in the fleet throughout.
 pub(crate) struct Round<'a> {
@@ -35,6 +36,7 @@ pub(crate) struct Round<'a> {
     /// What the VM would use of a pool that had no rounding.
     pub volume: Usage,
     pub mix: Mix,
+    pub steering: Steering<'a>,
     /// Of the cloud's VMs.
     pub mean_age_s: f64,
     /// The hold that earlier rounds of this request opened.
@@ -95,6 +97,7 @@ impl<'a> Round<'a> {
             request,
             group: Group::of(fleet, request, &own_ids),
             footprint: fleet.index.footprints.get(&Application::new(tenant.ix, &request.belonging)),
+            steering: Steering::new(fleet, request, call.map_or(1, |call| call.count), hold),
             need: match origin.ignores_cpu_forecast {
                 true => Room::needed_by(&Size::new(0, request.size.ram_mib.0, None)),
                 false => Room::needed_by(&request.size),

@@ -13,6 +13,7 @@ use crate::isolation::{Owner, Project, Rule};
 use crate::oversell::Outlook;
 use crate::pinning::Agent;
 use crate::policy::Policy;
+use crate::seeking::Launch;
 
 /// Each variant replaces one record whole, and `None` removes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +29,7 @@ pub enum Change {
     Hold(DecisionId, Option<Arc<Hold>>),
     Rules(Owner, Option<Vec<Rule>>),
     Group(Name, Option<BTreeSet<ProjectId>>),
+    Launches(ProjectId, Option<Arc<[Launch]>>),
     Project(ProjectId, Project),
 }
 

@@ -1,6 +1,6 @@
 //! One host with all that counts on it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
@@ -51,6 +51,8 @@ pub struct HostState {
     pub(crate) standing: Standing,
     /// When its oldest VM came.
     pub(crate) oldest: Option<Timestamp>,
+    /// Worked out when a decision first asks.
+    pub(crate) lane: OnceLock<Option<u32>>,
 }
 
 impl HostState {
@@ -70,6 +72,7 @@ impl HostState {
             newness: 0.0,
             standing: Standing::default(),
             oldest: None,
+            lane: OnceLock::new(),
         }
     }
 
@@ -123,6 +126,7 @@ impl HostState {
     /// Sums the loads afresh, so that they cannot drift.
     pub(super) fn recount(&mut self) {
         self.settled = self.load_under(&self.capacity.outlook);
+        self.lane.take();
         self.oldest = self.residents.iter().map(|resident| resident.since).min();
         self.held = (!self.holds.is_empty()).then(|| Box::new(self.loads_without(&[])));
         self.standing = self.capacity.standing(self.expected(), &Size::default(), 0);

@@ -2,6 +2,7 @@
 //! that follow them.
 
 mod change;
+mod derived;
 pub(crate) mod flavors;
 mod host_state;
 pub(crate) mod index;
@@ -16,11 +17,13 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 pub use self::change::Change;
+use self::derived::Derived;
 pub(crate) use self::host_state::HeldLoads;
 pub use self::host_state::{HostState, Resident};
 use self::index::Index;
 use self::links::Links;
 use crate::capacity::Capacity;
+use crate::exposure::{Key, labels};
 use crate::hold::Hold;
 use crate::host::{BuildFailures, Host};
 use crate::ids::{
@@ -33,6 +36,7 @@ use crate::oversell::Outlook;
 use crate::pinning::{Agent, Machine};
 use crate::policy::Policy;
 use crate::score::Scorers;
+use crate::seeking::Launch;
 use crate::size::Size;
 
 /// Past this many, deletions are forgotten and the reads that were under way are discarded.
@@ -46,6 +50,9 @@ pub struct Fleet {
     policy: Arc<Policy>,
     policy_version: u32,
     pub(crate) scorers: Scorers,
+    pub(crate) key: Key,
+    derived: Derived,
+    pub(crate) launches: HashMap<ProjectId, Arc<[Launch]>>,
     hosts: BTreeMap<HostId, Arc<Host>>,
     hosts_changed: Version,
     outlooks: HashMap<HostId, Outlook>,
@@ -80,6 +87,9 @@ impl Default for Fleet {
             index: Index::new([].iter(), &policy),
             policy,
             policy_version: 0,
+            key: Key::default(),
+            derived: Derived::default(),
+            launches: Default::default(),
             hosts: Default::default(),
             hosts_changed: Version(0),
             outlooks: Default::default(),
@@ -124,6 +134,8 @@ impl Fleet {
                     self.tenants.set_rules(owner, rules.unwrap_or_default(), &self.policy);
                 }
                 Change::Group(name, members) => self.tenants.set_group(name, members),
+                Change::Launches(id, Some(launches)) => drop(self.launches.insert(id, launches)),
+                Change::Launches(id, None) => drop(self.launches.remove(&id)),
                 Change::Project(id, project) => self.tenants.set_project(&id, project),
             }
         }
@@ -146,6 +158,8 @@ impl Fleet {
         self.policy_version = version;
         self.index.reserve_scopes.take();
         self.scorers = Scorers::new(&self.policy);
+        self.derived.classes.take();
+        self.forget_lanes();
         self.tenants.set_exempt(&self.policy.exempt_projects);
         if old.hierarchy != self.policy.hierarchy {
             self.tenants.relevel(&self.policy);
@@ -162,6 +176,12 @@ impl Fleet {
             Some(host) => self.hosts.insert(id, host.clone()),
             None => self.hosts.remove(&id),
         };
+        let alike = |(old, new): (&Arc<Host>, &Arc<Host>)| {
+            labels::are_alike(old, new) && old.cores == new.cores
+        };
+        if !old.as_ref().zip(host.as_ref()).is_some_and(alike) {
+            self.derived = Derived::default();
+        }
         let stays_put = old.zip(host).is_some_and(|(old, new)| {
             (&old.name, &old.domains, old.hypervisor_version)
                 == (&new.name, &new.domains, new.hypervisor_version)
@@ -256,6 +276,7 @@ impl Fleet {
     }
 
     fn reindex(&mut self) {
+        self.derived = Derived::default();
         self.index = Index::new(self.hosts.values(), &self.policy);
         self.reprice_all();
         for (instance, _) in self.instances.values() {

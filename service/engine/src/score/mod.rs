@@ -24,11 +24,16 @@ mod empty_host;
 mod evacuation;
 mod failures;
 mod flavor_room;
+mod hardware;
 mod hierarchy_fit;
 mod hypervisor;
+mod keyed_choice;
+mod lane;
+mod newcomer;
 mod overrides;
 mod past_forecast;
 mod pci;
+mod prefer;
 mod progress;
 mod server_group;
 #[cfg(test)]
@@ -58,7 +63,10 @@ macro_rules! terms {
 terms!(PACKING, packing: flavor_room, balance, best_fit, hierarchy_fit, progress, age, empty_host,
     application, hypervisor);
 // Reasons to avoid a host, from -1 to 0. Every search honours them, first fit too.
-terms!(PREFERENCE, preference: failures, cell, server_group, past_forecast, pci, builds, evacuation);
+terms!(PREFERENCE, preference: failures, cell, server_group, past_forecast, pci, builds, evacuation, hardware,
+    lane, prefer, keyed_choice, newcomer);
+/// The packing terms that run from -1 to 0. The others can reach 1.
+const PENALTIES: [&str; 3] = ["flavor_room", "balance", "empty_host"];
 
 const HEAVIEST: f64 = 1e6;
 
@@ -92,6 +100,16 @@ impl<'a> Candidate<'a> {
         let free = (before.free, after.free);
         Self { round, at, host, load, siblings, before: before.fill, after: after.fill, free }
     }
+
+    /// The value of a term that steers, if it is `on`. A host past its forecast counts as the worst,
+    /// so that it still ranks last.
+    fn steered(&self, on: bool, miss: impl FnOnce(usize) -> f64) -> f64 {
+        match on {
+            false => 0.0,
+            true if self.after.is_over() => -1.0,
+            true => -miss(self.at),
+        }
+    }
 }
 
 /// Each term's weight, by name. Terms that are left out keep their defaults.
@@ -124,6 +142,15 @@ impl Weights {
         })
     }
 
+    pub fn set(&mut self, term: &str, weight: f64) {
+        self.0.insert(term.into(), weight);
+    }
+
+    /// Whether hosts that score nearly alike are chosen among by the secret key.
+    pub fn are_keyed(&self) -> bool {
+        self.0["keyed_choice"] > 0.0
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
         for (name, weight) in &self.0 {
             let field = format!("weights.{name}");
@@ -153,13 +180,58 @@ pub(crate) struct Scorer {
     packing: Vec<f64>,
     preference: Vec<f64>,
     wants_affinity: bool,
+    pub is_keyed: bool,
+    bounds: Bounds,
+}
+
+/// What [`Scorer::falls_short`] needs of the weights.
+#[derive(Clone, Debug)]
+struct Bounds {
+    /// The most that packing can add, and the least that an empty host then loses.
+    packing: f64,
+    empty: f64,
+    hardware: f64,
+    lane: f64,
+    prefer: f64,
+}
+
+impl Bounds {
+    fn new(Weights(weights): &Weights) -> Self {
+        let most = |term: &Term| match weights[term.name] {
+            weight if PENALTIES.contains(&term.name) => (-weight).max(0.0),
+            weight => weight.abs(),
+        };
+        Self {
+            packing: PACKING.iter().map(most).sum(),
+            empty: weights["empty_host"].min(weights["past_forecast"] / 2.0).max(0.0),
+            hardware: weights["hardware"],
+            lane: weights["lane"],
+            prefer: weights["prefer"],
+        }
+    }
 }
 
 impl Scorer {
     pub fn new(weights: &Weights) -> Self {
         let of = |terms: &[Term]| terms.iter().map(|term| weights.0[term.name]).collect();
         let wants_affinity = weights.0["application"] > 0.0;
-        Self { packing: of(PACKING), preference: of(PREFERENCE), wants_affinity }
+        let (is_keyed, bounds) = (weights.are_keyed(), Bounds::new(weights));
+        Self { packing: of(PACKING), preference: of(PREFERENCE), wants_affinity, is_keyed, bounds }
+    }
+
+    /// Whether the host is sure to score under `best`. It takes a fraction of the time of scoring.
+    pub fn falls_short(&self, round: &Round, at: usize, best: f64) -> bool {
+        let (bounds, steering) = (&self.bounds, &round.steering);
+        let mut ceiling = bounds.packing - bounds.prefer * steering.unmet(at);
+        ceiling -= bounds.hardware * f64::from(steering.is_other_class(at));
+        if ceiling < best {
+            return true;
+        }
+        if round.expected_load(at).vms == 0 {
+            ceiling - bounds.empty < best
+        } else {
+            steering.is_other_lane(at) && ceiling - bounds.lane < best
+        }
     }
 
     pub fn wants_affinity(&self) -> bool {

@@ -127,5 +127,13 @@ fn preferences_outweigh_packing_and_an_empty_host_comes_last() {
     assert!(empty_host::WEIGHT > span - empty_host::WEIGHT);
     // These two start at -0.5.
     assert!(pci::WEIGHT.min(past_forecast::WEIGHT) / 2.0 > span);
-    assert!(PREFERENCE.iter().all(|term| term.weight > span));
+    // Two defences are off, and are meant to move a VM only among hosts that pack nearly alike.
+    let is_off = |term: &Term| ["keyed_choice", "newcomer"].contains(&term.name);
+    assert!(PREFERENCE.iter().all(|term| if is_off(term) {
+        term.weight == 0.0
+    } else {
+        term.weight > span
+    }));
+    const { assert!(hardware::WEIGHT > lane::WEIGHT + prefer::WEIGHT) };
+    assert!(lane::WEIGHT > prefer::WEIGHT + span);
 }

@@ -7,10 +7,12 @@ mod records;
 
 mod capacity;
 mod evidence;
+mod heteroscore;
 mod isolation;
 mod pinning;
 mod moves;
 mod planned;
+mod neighbours;
 mod preferences;
 mod properties;
 mod reserve;

@@ -58,6 +58,9 @@ pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answ
     } else {
         app.cells.learn(app.store.pool(), &round.request);
     }
+    if app.store.read(|fleet| fleet.policy().search.takes_turns()) {
+        round.request.seed = app.turns.fetch_add(round.call.count.min(1).into(), Ordering::Relaxed);
+    }
     let round = Arc::new(round);
     let note = async {
         if let Some(report) = &round.scheduler {
@@ -269,6 +272,10 @@ impl Attempt {
 
     fn to_store(&self, fleet: &Fleet, decision: Decision, hold: Option<DecisionId>) -> NewDecision {
         let (request, call) = (&self.round.request, &self.call);
+        let offer = match self.round.scope {
+            Some(_) => Some(ASKED_FIRST.into()),
+            None => cut_short(fleet, &self.round),
+        };
         let record = Record {
             id: call.id,
             request: call.request.clone(),
@@ -287,6 +294,7 @@ impl Attempt {
             policy_version: fleet.policy_version(),
             search: fleet.policy().search,
             seed: request.seed,
+            steered: decision.steered,
             shortlist: decision.shortlist.into_iter().map(Into::into).collect(),
             outranked: decision.outranked.len(),
             rejections: decision
@@ -294,10 +302,7 @@ impl Attempt {
                 .iter()
                 .map(|(why, hosts)| (why.clone(), hosts.len()))
                 .collect(),
-            notes: match self.round.scope {
-                Some(_) => vec![ASKED_FIRST.into()],
-                None => cut_short(fleet, &self.round).into_iter().collect(),
-            },
+            notes: offer.into_iter().chain(self.round.note.clone()).collect(),
         };
         let mut hosts = decision.outranked;
         hosts.extend(decision.rejected.into_values().flatten());

@@ -148,6 +148,9 @@ fn request(decision: &StoredDecision) -> Request {
         group: record.group_terms.map(group),
         flavor: record.flavor.clone(),
         seed: record.seed,
+        prefer: (record.steered.preferences.iter())
+            .map(|each| (each.label.clone(), each.values.clone()))
+            .collect(),
         ..Request::new(
             record.instance,
             record.belonging.clone(),

@@ -10,6 +10,7 @@ use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId, Request
 use berth_engine::isolation::{Kind, Owner};
 use berth_engine::search::Search;
 use berth_engine::size::{Mib, Vcpus};
+use berth_engine::steering::Steered;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -114,6 +115,8 @@ pub struct Explanation {
     policy_version: u32,
     search: Search,
     seed: u64,
+    #[serde(flatten)]
+    steered: Steered,
     hosts: Vec<Shortlisted>,
     /// How many lawful hosts were left off the shortlist.
     outranked: usize,
@@ -183,6 +186,7 @@ fn explain(app: &App, decision: StoredDecision, host: Option<HostId>) -> Explana
         policy_version: record.policy_version,
         search: record.search,
         seed: record.seed,
+        steered: record.steered,
         hosts: record.shortlist,
         outranked: record.outranked,
         notes: record.notes,

@@ -36,6 +36,15 @@ pub enum Names {
     Several(BTreeSet<Name>),
 }
 
+impl From<Names> for BTreeSet<Name> {
+    fn from(names: Names) -> Self {
+        match names {
+            Names::One(name) => [name].into(),
+            Names::Several(names) => names,
+        }
+    }
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListedHost {
@@ -61,6 +70,9 @@ pub struct ListedHost {
     /// It has failed, so its VMs are to be evacuated.
     #[serde(default)]
     down: bool,
+    /// Labels, as its aggregates' metadata would give them.
+    #[serde(default)]
+    metadata: BTreeMap<Name, Names>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -202,11 +214,7 @@ impl ListedHost {
                 format_args!("domains.{level}"),
                 "is not in the policy's hierarchy",
             )?;
-            match names {
-                Some(Names::One(name)) => domains.insert(level, [name].into()),
-                Some(Names::Several(names)) => domains.insert(level, names),
-                None => None,
-            };
+            domains.extend(names.map(|names| (level, names.into())));
         }
         Ok(Host {
             cpu_ratio: self.cpu_ratio,
@@ -216,6 +224,7 @@ impl ListedHost {
             aggregates: self.aggregates,
             traits: self.traits,
             is_down: self.down,
+            metadata: self.metadata.into_iter().map(|(key, names)| (key, names.into())).collect(),
             ..Host::new(self.uuid, self.name, Cores(self.vcpus), Mib(self.ram_mib))
         })
     }

@@ -7,6 +7,7 @@ mod dry_run;
 mod emergency;
 mod error;
 mod explanations;
+mod exposure;
 mod extract;
 mod groups;
 mod health;
@@ -19,12 +20,14 @@ mod paging;
 mod plans;
 mod policy;
 mod policy_history;
+mod prefer;
 mod projects;
 mod ratios;
 mod reserve;
 mod round;
 mod samples;
 mod scope;
+mod seekers;
 mod self_service;
 mod shadow;
 mod status;
@@ -88,6 +91,9 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(policy::rollback))
             .routes(routes!(policy_history::list))
             .routes(routes!(policy_history::show))
+            .routes(routes!(exposure::show))
+            .routes(routes!(exposure::hardened))
+            .routes(routes!(seekers::list))
             .routes(routes!(dry_run::run))
             .routes(routes!(what_if::ask))
             .routes(routes!(plans::list, plans::create))

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use berth_engine::Invalid;
 use berth_engine::decide::{Call, GroupPolicy, GroupTerms, HostFacts, Pause, Request};
+use berth_engine::exposure::PREFER_PREFIX;
 use berth_engine::hold::Operation;
 use berth_engine::ids::{
     CellId, DecisionId, HostId, InstanceId, Name, ProjectId, RequestId, ServerGroupId,
@@ -16,6 +17,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use super::prefer::{self, Hints};
 use super::scope::Scope;
 use crate::flavor::{self, ExtraSpecs};
 use crate::schedulers::SchedulerReport;
@@ -82,6 +84,10 @@ pub struct RoundBody {
     /// The flavor's name, for the policy's overrides. Nova allows names that Berth does not.
     flavor: Option<String>,
     application: Option<Name>,
+    /// The `berth:prefer:<label>` scheduler hints, by label. Any one value will do.
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Vec<String>>)]
+    prefer: Hints,
     group: Option<ServerGroup>,
     /// How many of the request's earlier instances each host took.
     placed: Option<BTreeMap<HostId, u32>>,
@@ -112,6 +118,8 @@ pub struct Round {
     pub wait: Option<Duration>,
     pub candidate_limit: Option<usize>,
     pub candidates_seen: Option<usize>,
+    /// For the explanation.
+    pub note: Option<String>,
 }
 
 impl RoundBody {
@@ -134,6 +142,7 @@ impl RoundBody {
         size.numa |= self.numa;
 
         let hinted = self.extra_specs.get(APPLICATION_HINT).and_then(|name| name.parse().ok());
+        let (prefer, note) = prefer::read(&self.prefer, &self.extra_specs);
         let id = Uuid::now_v7();
         let request = Request {
             instance: self.instance,
@@ -149,6 +158,7 @@ impl RoundBody {
                 members,
             }),
             flavor: self.flavor.and_then(|name| name.parse().ok()),
+            prefer,
             one_per_host: self.one_per_host,
             wants_pci: self.pci,
             candidates: self.candidates,
@@ -181,6 +191,7 @@ impl RoundBody {
             wait,
             candidate_limit,
             candidates_seen,
+            note,
         })
     }
 }
@@ -199,10 +210,13 @@ pub fn checked_size(
         return Err(Invalid::new(format!("resources.{class}"), "belongs in `vcpus` or `ram_mib`"));
     }
     // A misspelt level would sell a VM with no guarantee as if it had one.
-    let is_ours = |key: &&String| key.to_ascii_lowercase().starts_with("berth:");
+    let is_ours = |key: &&String| {
+        key.to_ascii_lowercase().starts_with("berth:") && !key.starts_with(PREFER_PREFIX)
+    };
     let known = [CPU_LEVEL_SPEC, CPU_TEMPLATE_SPEC, APPLICATION_HINT];
     if let Some(key) = specs.keys().filter(is_ours).find(|key| !known.contains(&key.as_str())) {
-        let message = format!("Berth's extra specs are: {}", known.join(", "));
+        let message =
+            format!("Berth's extra specs are: {}, {PREFER_PREFIX}<label>", known.join(", "));
         return Err(Invalid::new(format!("extra_specs.{key}"), message));
     }
     let levels = flavor::cpu_levels(specs)?;

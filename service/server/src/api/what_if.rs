@@ -74,6 +74,7 @@ pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Pros
     let id = Uuid::new_v4();
     let mut request = Request {
         flavor,
+        prefer: super::prefer::read(&Default::default(), &question.extra_specs).0,
         ..Request::new(InstanceId(id), project.into(), Arc::new(size), clock::now())
     };
     let name = id.to_string().parse().map_err(ApiError::unavailable)?;

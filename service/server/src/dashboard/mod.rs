@@ -26,7 +26,8 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
     "text/javascript; charset=utf-8":
         "main.js", "api.js", "chart.js", "dom.js", "format.js", "names.js", "table.js",
         "pages/capacity.js", "pages/decision.js", "pages/decisions.js", "pages/fleet.js",
-        "pages/host.js", "pages/login.js", "pages/policy.js", "pages/reference.js",
+        "pages/host.js", "pages/login.js", "pages/neighbours.js",
+        "pages/policy.js", "pages/reference.js",
         "outcome.js", "pages/plans.js", "pages/reserve.js", "pages/violations.js";
 };
 

@@ -121,6 +121,8 @@ fn label(hosts: &mut Vec<Host>, aggregates: &[Aggregate], services: &[Service]) 
         let service = services.get(host.service.as_str());
         let aggregates = memberships.get(host.service.as_str()).map_or(&[][..], Vec::as_slice);
         let metadata = aggregates.iter().flat_map(|aggregate| &aggregate.metadata);
+        let others = metadata.clone().filter(|(key, _)| *key != "availability_zone");
+        host.metadata = by_key(others.map(|(key, value)| (key.as_str(), value.as_str())));
         let mut labels: Vec<(&str, &str)> = metadata
             .filter_map(|(key, value)| match key.as_str() {
                 "availability_zone" => Some((ZONE, value.as_str())),
@@ -130,17 +132,20 @@ fn label(hosts: &mut Vec<Host>, aggregates: &[Aggregate], services: &[Service]) 
         if labels.iter().all(|(level, _)| *level != ZONE) {
             labels.extend(service.and_then(|service| Some((ZONE, service.zone.as_deref()?))));
         }
-        host.domains = BTreeMap::new();
-        for (level, names) in labels {
-            // As everywhere in aggregate metadata, a comma separates values.
-            for (level, name) in
-                names.split(',').filter_map(|n| level.parse().ok().zip(n.parse().ok()))
-            {
-                host.domains.entry(level).or_default().insert(name);
-            }
-        }
+        host.domains = by_key(labels.into_iter());
         host.aggregates = aggregates.iter().filter_map(|found| found.name.parse().ok()).collect();
         host.is_down = service.is_some_and(|service| service.is_down());
         service.is_some_and(|service| !service.cell_is_down())
     });
+}
+
+/// As everywhere in aggregate metadata, a comma separates values.
+fn by_key<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> BTreeMap<Name, BTreeSet<Name>> {
+    let mut found: BTreeMap<Name, BTreeSet<Name>> = BTreeMap::new();
+    for (key, names) in pairs {
+        for (key, name) in names.split(',').filter_map(|n| key.parse().ok().zip(n.parse().ok())) {
+            found.entry(key).or_default().insert(name);
+        }
+    }
+    found
 }

@@ -11,6 +11,7 @@ use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId, Request
 use berth_engine::instance::Belonging;
 use berth_engine::search::Search;
 use berth_engine::size::Size;
+use berth_engine::steering::Steered;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use sqlx::types::Json;
@@ -89,6 +90,8 @@ pub struct Record {
     pub policy_version: u32,
     pub search: Search,
     pub seed: u64,
+    #[serde(default)]
+    pub steered: Steered,
     pub shortlist: Vec<Shortlisted>,
     pub outranked: usize,
     pub rejections: Vec<(Rejection, usize)>,

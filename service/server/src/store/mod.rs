@@ -85,6 +85,9 @@ impl Txn<'_> {
     pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
         let start = self.pending.changes.len();
         self.pending.changes.extend(changes);
+        let new = &self.pending.changes[start..];
+        let launches = berth_engine::seeking::observe(self.fleet, new, crate::clock::now());
+        self.pending.changes.extend(launches);
         self.fleet.apply(self.pending.changes[start..].iter().cloned());
     }
 

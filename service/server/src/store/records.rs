@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
+use berth_engine::exposure::Key;
 use berth_engine::fleet::{Change, Fleet};
 use berth_engine::ids::{DecisionId, HostId, InstanceId};
 use berth_engine::isolation::Owner;
@@ -24,6 +25,7 @@ const TABLES: [&str; 10] = [
     "agents",
     "projects",
     "groups",
+    "launches",
     "rules",
     "instances",
     "holds",
@@ -46,6 +48,7 @@ fn to_row(change: &Change) -> Result<(&'static str, String, Option<String>)> {
         Change::Agent(id, agent) => row("agents", id, agent.as_ref()),
         Change::Project(id, project) => row("projects", id, Some(project)),
         Change::Group(name, members) => row("groups", name, members.as_ref()),
+        Change::Launches(id, launches) => row("launches", id, launches.as_ref()),
         Change::Rules(owner, rules) => row("rules", owner, rules.as_ref()),
         Change::Instance(id, instance) => row("instances", id, instance.as_ref()),
         Change::Hold(id, hold) => row("holds", id, hold.as_ref()),
@@ -60,6 +63,7 @@ fn from_row(table: &str, key: &str, doc: &str) -> Result<Change> {
         ("build_failures", _) => Change::Failures(HostId(key.parse()?), from_str(doc)?),
         ("agents", _) => Change::Agent(HostId(key.parse()?), from_str(doc)?),
         ("projects", _) => Change::Project(key.parse()?, from_str(doc)?),
+        ("launches", _) => Change::Launches(key.parse()?, from_str(doc)?),
         ("groups", _) => Change::Group(key.parse()?, from_str(doc)?),
         ("rules", Some(("project", id))) => {
             Change::Rules(Owner::Project(id.parse()?), from_str(doc)?)
@@ -105,6 +109,9 @@ pub(super) async fn load(connection: &mut PgConnection) -> Result<(Fleet, Head)>
     connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
     let head = log::head(connection, false).await?;
     let mut fleet = Fleet::default();
+    let key = sqlx::query_scalar("SELECT secret FROM placement_key").fetch_one(&mut *connection);
+    let key: uuid::Uuid = key.await.context("cannot read placement_key")?;
+    fleet.set_key(Key::new(key.as_u128()));
     for table in TABLES {
         // Earlier policies are kept for the decisions that name them.
         let latest = if table == "policies" { "ORDER BY key::integer DESC LIMIT 1" } else { "" };

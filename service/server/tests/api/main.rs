@@ -8,6 +8,7 @@ mod decisions;
 mod following;
 mod harness;
 mod plans;
+mod neighbours;
 mod policy;
 mod ratios;
 mod replicas;

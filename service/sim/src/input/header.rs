@@ -34,7 +34,7 @@ impl Column {
 }
 
 /// A wanted column, as found in one file.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field(pub(super) Option<usize>);
 
 impl Field {

@@ -35,7 +35,7 @@ pub fn assign_levels(trace: &mut Lifecycle, mix: &LevelMix, seed: u64) -> Result
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Guest {
+pub(crate) struct Guest {
     pub project: ProjectId,
     pub size: Arc<Size>,
     /// The loosest, if it has a template.
@@ -43,7 +43,7 @@ pub(super) struct Guest {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Event {
+pub(crate) struct Event {
     pub at: Timestamp,
     /// The VM's position in the trace.
     pub vm: usize,
@@ -53,9 +53,9 @@ pub(super) struct Event {
 #[derive(Clone, Debug)]
 pub struct Demand {
     /// Every VM of the trace, the skipped ones too.
-    pub(super) guests: Arc<[Guest]>,
-    pub(super) events: Arc<[Event]>,
-    pub(super) span: (Timestamp, Timestamp),
+    pub(crate) guests: Arc<[Guest]>,
+    pub(crate) events: Arc<[Event]>,
+    pub(crate) span: (Timestamp, Timestamp),
     vms: usize,
 }
 

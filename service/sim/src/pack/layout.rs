@@ -120,7 +120,7 @@ impl Layout {
     }
 
     /// Names are padded, so that the engine's order of hosts is the order of their numbers.
-    pub(super) fn host(&self, number: usize) -> Host {
+    pub(crate) fn host(&self, number: usize) -> Host {
         let name = |n: usize| format!("{n:06}").parse::<Name>().expect("digits are a name");
         let HostShape { cores, ram_mib, .. } = self.round[number % self.round.len()];
         let mut host = Host::new(HostId::numbered(number as u64), name(number), cores, ram_mib);
@@ -132,7 +132,7 @@ impl Layout {
         host
     }
 
-    pub(super) fn fits_an_empty_host(&self, size: &Size) -> bool {
+    pub(crate) fn fits_an_empty_host(&self, size: &Size) -> bool {
         self.shapes.iter().any(|shape| {
             let host = Host { cores: shape.cores, ram_mib: shape.ram_mib, ..self.host(0) };
             let capacity = Capacity::new(&host, Default::default(), Default::default());

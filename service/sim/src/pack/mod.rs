@@ -5,7 +5,7 @@ pub mod daily;
 mod demand;
 pub mod heuristics;
 mod layout;
-mod nova;
+pub(crate) mod nova;
 mod replay;
 pub mod report;
 mod sizing;

@@ -7,7 +7,7 @@
 use berth_engine::decide::{self, Request};
 use berth_engine::fleet::{Fleet, HostState};
 
-pub(super) struct Weighers {
+pub(crate) struct Weighers {
     /// 1 spreads and -1 packs.
     multiplier: f64,
     /// By host number.
@@ -32,11 +32,20 @@ impl Weighers {
 
     /// Nova's sort is stable, so a tie goes to the first host.
     pub fn choose(&self, fleet: &Fleet, request: &Request) -> Option<usize> {
+        self.choose_among(fleet, request, |_| true)
+    }
+
+    pub fn choose_among(
+        &self,
+        fleet: &Fleet,
+        request: &Request,
+        offered: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
         decide::with_filter(fleet, request, |filter| {
             let free = || self.free_ram_mib.iter().zip(&self.free_cores).enumerate();
             let (mut most_ram, mut most_cores) = (0.0, 0.0);
             for (at, (&ram, &cores)) in free() {
-                if (ram > most_ram || cores > most_cores) && filter.admits(at) {
+                if (ram > most_ram || cores > most_cores) && offered(at) && filter.admits(at) {
                     (most_ram, most_cores) = (ram.max(most_ram), cores.max(most_cores));
                 }
             }
@@ -44,7 +53,7 @@ impl Weighers {
             let (mut best, mut heaviest) = (None, f64::NEG_INFINITY);
             for (at, (&ram, &cores)) in free() {
                 let weight = ram * per_mib + cores * per_core;
-                if weight > heaviest && filter.admits(at) {
+                if weight > heaviest && offered(at) && filter.admits(at) {
                     (best, heaviest) = (Some(at), weight);
                 }
             }

@@ -144,10 +144,13 @@ impl Job<'_> {
     /// scale by the emptiest host, and a shuffle draws from all of them.
     pub fn ignores_unused_hosts(&self) -> bool {
         let ranking = self.strategy.ranking;
+        let policy = ranking.policy(&self.cloud.policy);
         self.cloud.layout.is_uniform()
             && self.cloud.policy.reserves.is_empty()
             && !matches!(ranking, Ranking::Nova | Ranking::NovaPack)
-            && ranking.policy(&self.cloud.policy).search != Search::Ffs
+            && policy.search != Search::Ffs
+            && !Search::ALLOCATIONS.contains(&policy.search)
+            && !policy.weights.are_keyed()
     }
 
     /// A fleet that one loss could take whole keeps no reserve, and would look cheap.
@@ -159,6 +162,7 @@ impl Job<'_> {
     pub fn empty_fleet(&self, hosts: usize) -> Fleet {
         let Cloud { layout, policy, rules, .. } = self.cloud;
         let mut fleet = Fleet::default();
+        fleet.set_key(berth_engine::exposure::Key::new(self.cloud.seed.into()));
         fleet.apply([Change::Policy(1, Arc::new(self.strategy.ranking.policy(policy)))]);
         fleet.apply((0..hosts).map(|number| layout.host(number).into()));
         fleet.apply(rules.iter().map(|(project, rules)| {

@@ -25,7 +25,7 @@ pub enum Ranking {
     NovaPack,
 }
 
-const NAMES: [(&str, Ranking); 13] = [
+const NAMES: [(&str, Ranking); 19] = [
     ("default", Ranking::Policy),
     ("best-fit", Ranking::BestFit),
     ("first-fit", Ranking::FirstFit),
@@ -39,6 +39,12 @@ const NAMES: [(&str, Ranking); 13] = [
     ("HABFP", Ranking::Search(Search::Habfp)),
     ("HABFL", Ranking::Search(Search::Habfl)),
     ("HABFLS", Ranking::Search(Search::Habfls)),
+    ("RAND-RAND", Ranking::Search(Search::RandRand)),
+    ("RR-RAND", Ranking::Search(Search::RrRand)),
+    ("LFF-RAND", Ranking::Search(Search::LffRand)),
+    ("RAND-MCF", Ranking::Search(Search::RandMcf)),
+    ("RR-MCF", Ranking::Search(Search::RrMcf)),
+    ("LFF-MCF", Ranking::Search(Search::LffMcf)),
 ];
 const PER_LEVEL: &str = ":per-level";
 

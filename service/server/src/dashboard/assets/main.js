@@ -12,6 +12,7 @@ import fleet from "./pages/fleet.js";
 import host from "./pages/host.js";
 import login from "./pages/login.js";
 import plans from "./pages/plans.js";
+import neighbours from "./pages/neighbours.js";
 import policy from "./pages/policy.js";
 import reference from "./pages/reference.js";
 import reserve from "./pages/reserve.js";
@@ -21,6 +22,7 @@ const STATUS_EVERY_MS = 30_000;
 const PAGES = new Map(
   Object.entries({ fleet, host, decisions, decision, violations, capacity, reserve, plans, policy, api: reference }),
 );
+PAGES.set("neighbours", neighbours);
 const TABS = new Map(Object.entries({ host: "fleet", decision: "decisions" }));
 const [main, banner, signOut, violationCount] = ["main", "#banner", "#sign-out", "#violation-count"].map(
   (selector) => document.querySelector(selector),

@@ -11,6 +11,10 @@ const SCORES_SHOWN = 12;
 const HOSTS_NAMED = 24;
 const HOLDS = { none: "None", open: "Open", ended: "Ended on evidence", released: "Released by an operator" };
 
+const preference = ({ label, values, hidden }) => [
+  h("code", `${label}=${values.join(",")}`),
+  hidden && [" ", pill("hidden")],
+];
 const part = ({ value, weight }) => value * weight;
 
 /** Every host's bars share one scale, so that they can be compared. */
@@ -100,6 +104,8 @@ export default async function decisionPage({ id }) {
     ["Asked for", `${words(decision.operation)} of ${count(decision.count, "VM")}: ${size(decision)}`],
     ["Made", `${time(decision.made_at)}, after waiting ${whole(decision.waited_ms)} ms`],
     ["Policy", [link("policy", { version }, `Version ${version}`), `, with the ${decision.search} search`]],
+    decision.preferences && ["Prefers", commas(decision.preferences.map(preference))],
+    decision.hardware && ["Hardware due", `${decision.hardware.class}: ${decision.hardware.reason}`],
     ["Hold", HOLDS[decision.hold.state]],
     decision.landed_on && ["Landed on", names.hostLink(decision.landed_on)],
     decision.current_host && ["Now on", names.hostLink(decision.current_host)],
