@@ -14,6 +14,7 @@ pub mod hold;
 pub mod host;
 pub mod ids;
 pub mod instance;
+pub mod interference;
 pub mod isolation;
 pub mod moves;
 pub mod oversell;

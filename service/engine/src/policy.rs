@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use crate::Invalid;
 use crate::exposure::ExposurePolicy;
 use crate::ids::{Name, ProjectId, Timestamp};
+use crate::interference::InterferencePolicy;
 use crate::isolation::Hierarchy;
 use crate::moves::PlanPolicy;
 use crate::oversell::RatioPolicy;
@@ -27,6 +28,7 @@ pub struct Policy {
     pub overrides: Vec<WeightOverride>,
     pub exposure: ExposurePolicy,
     pub seeking: SeekingPolicy,
+    pub interference: InterferencePolicy,
     /// Service projects, such as Octavia's, that no other project's rule keeps out.
     pub exempt_projects: BTreeSet<ProjectId>,
     /// The widest level at which a project may set rules of its own. By default it may set none.
@@ -62,6 +64,7 @@ impl Policy {
         self.weights.validate()?;
         self.exposure.validate().map_err(|fault| fault.within("exposure"))?;
         self.seeking.validate().map_err(|fault| fault.within("seeking"))?;
+        self.interference.validate().map_err(|fault| fault.within("interference"))?;
         Invalid::unless(self.overrides.len() <= 100, "overrides", "must be at most 100")?;
         for (n, each) in self.overrides.iter().enumerate() {
             each.validate(&self.weights)

@@ -4,6 +4,7 @@ mod access;
 mod agents;
 mod api;
 mod app;
+mod climate;
 mod clock;
 pub mod cloud;
 mod dashboard;

@@ -3,6 +3,7 @@
 pub mod evacuate;
 pub mod input;
 pub mod neighbours;
+pub mod interference;
 pub mod output;
 pub mod overcommit;
 pub mod pack;

@@ -34,6 +34,7 @@ def of_request(spec: objects.RequestSpec) -> dict[str, Any]:
         "ram_mib": spec.memory_mb,
         "extra_specs": dict(_field(spec.flavor, "extra_specs") or {}),
         "flavor": _field(spec.flavor, "name"),
+        "image": _field(_field(spec, "image"), "id") or None,
         "resources": {name: n for name, n in resources.items() if name not in ("VCPU", "MEMORY_MB")},
         "operation": "move" if is_move(spec) else "boot",
         "spares": CONF.scheduler.max_attempts - 1 if _uses_alternates(spec) else 0,

@@ -5,6 +5,7 @@ mod exposure;
 mod groups;
 mod holds;
 mod hosts;
+mod interference;
 mod isolation;
 mod names;
 mod plans;
@@ -26,6 +27,7 @@ use berth_server::settings::Settings;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+pub use self::interference::MachineArgs;
 use crate::client::{Client, Connection};
 use crate::doctor;
 use crate::exit::Exit;
@@ -53,6 +55,9 @@ pub enum Command {
     /// Keep projects apart
     #[command(subcommand)]
     Isolation(isolation::Command),
+    /// Profile workloads, predict their slowdown, and find contended hosts
+    #[command(subcommand)]
+    Interference(interference::Command),
     /// Name groups of projects, for isolation rules
     #[command(subcommand, alias = "group")]
     Groups(groups::Command),
@@ -128,6 +133,7 @@ pub async fn run(command: Command, options: Options) -> Result<()> {
         Command::Status => status::run(&open(options).await?).await,
         Command::Hosts(command) => hosts::run(&open(options).await?, command).await,
         Command::Isolation(command) => isolation::run(&open(options).await?, command).await,
+        Command::Interference(command) => interference::run(command, options).await,
         Command::Groups(command) => groups::run(&open(options).await?, command).await,
         Command::Policy(command) => policy::run(&open(options).await?, command).await,
         Command::Explain(args) => explain::run(&open(options).await?, args).await,

@@ -2,6 +2,7 @@
 
 mod evacuate;
 mod neighbours;
+mod interference;
 mod overcommit;
 mod pack;
 mod papers;
@@ -22,6 +23,8 @@ pub enum Simulate {
     Overcommit(overcommit::Args),
     /// Lose a rack of a full, oversold cloud, and evacuate its VMs
     Evacuate(evacuate::Args),
+    /// Predict measured co-run slowdowns, and show what avoiding them costs
+    Interference(interference::Args),
 }
 
 pub fn run(command: Simulate) -> anyhow::Result<()> {
@@ -33,5 +36,6 @@ pub fn run(command: Simulate) -> anyhow::Result<()> {
         Simulate::Exposure(args) => neighbours::exposure(args),
         Simulate::Seeking(args) => neighbours::seeking(args),
         Simulate::Overcommit(args) => overcommit::run(args),
+        Simulate::Interference(args) => interference::run(args),
     }
 }

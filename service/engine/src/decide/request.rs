@@ -50,6 +50,8 @@ pub struct Request {
     /// The flavor's name, for the policy's overrides.
     pub flavor: Option<Name>,
     pub prefer: Preferences,
+    /// The image's id, for its interference profile.
+    pub image: Option<Name>,
     pub group: Option<GroupTerms>,
     /// Berth cannot tell how many fit: NUMA, PCI or nested providers.
     pub one_per_host: bool,
@@ -80,6 +82,7 @@ impl Request {
             size,
             flavor: None,
             prefer: Preferences::new(),
+            image: None,
             group: None,
             one_per_host: false,
             wants_pci: false,

@@ -16,6 +16,7 @@ use crate::fleet::tree::Tree;
 use crate::fleet::{Fleet, HeldLoads, HostState};
 use crate::hold::{Hold, Operation};
 use crate::ids::{CellId, DecisionId};
+use crate::interference::Guest;
 use crate::isolation::Depth;
 use crate::isolation::tenancy::{Clash, Stay};
 use crate::isolation::tenants::Tenant;
@@ -32,6 +33,7 @@ pub(crate) struct Round<'a> {
     pub group: Option<Group>,
     pub origin: Origin,
     pub footprint: Option<&'a Footprint>,
+    pub guest: Option<Guest>,
     pub need: Room,
     /// What the VM would use of a pool that had no rounding.
     pub volume: Usage,
@@ -97,6 +99,7 @@ impl<'a> Round<'a> {
             request,
             group: Group::of(fleet, request, &own_ids),
             footprint: fleet.index.footprints.get(&Application::new(tenant.ix, &request.belonging)),
+            guest: Guest::of(fleet, request),
             steering: Steering::new(fleet, request, call.map_or(1, |call| call.count), hold),
             need: match origin.ignores_cpu_forecast {
                 true => Room::needed_by(&Size::new(0, request.size.ram_mib.0, None)),

@@ -9,6 +9,7 @@ use crate::hold::Hold;
 use crate::host::{BuildFailures, Host};
 use crate::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
 use crate::instance::Instance;
+use crate::interference::{Climate, Profile};
 use crate::isolation::{Owner, Project, Rule};
 use crate::oversell::Outlook;
 use crate::pinning::Agent;
@@ -25,6 +26,8 @@ pub enum Change {
     Outlook(HostId, Option<Outlook>),
     Failures(HostId, Option<BuildFailures>),
     Agent(HostId, Option<Arc<Agent>>),
+    Climate(HostId, Option<Arc<Climate>>),
+    Profile(Name, Option<Arc<Profile>>),
     Instance(InstanceId, Option<Instance>),
     Hold(DecisionId, Option<Arc<Hold>>),
     Rules(Owner, Option<Vec<Rule>>),
@@ -35,12 +38,13 @@ pub enum Change {
 
 impl Change {
     /// Removes a host and all that is kept about it.
-    pub fn host_removed(id: HostId) -> [Self; 4] {
+    pub fn host_removed(id: HostId) -> [Self; 5] {
         [
             Self::Host(id, None),
             Self::Outlook(id, None),
             Self::Failures(id, None),
             Self::Agent(id, None),
+            Self::Climate(id, None),
         ]
     }
 }

@@ -9,6 +9,7 @@ use crate::capacity::{Capacity, Load, Room, Standing, Usage};
 use crate::hold::{Hold, Operation, Slot};
 use crate::host::{BuildFailures, Host};
 use crate::ids::{DecisionId, InstanceId, Timestamp};
+use crate::interference::Climate;
 use crate::isolation::tenancy::Tenancy;
 use crate::oversell::Outlook;
 use crate::pinning::Agent;
@@ -36,6 +37,7 @@ pub struct HostState {
     pub capacity: Capacity,
     pub failures: Option<BuildFailures>,
     pub agent: Option<Arc<Agent>>,
+    pub(crate) climate: Option<Arc<Climate>>,
     pub(crate) residents: Vec<Resident>,
     pub(crate) holds: Vec<(Arc<Hold>, Slot)>,
     pub(crate) settled: Load,
@@ -62,6 +64,7 @@ impl HostState {
             capacity,
             failures: None,
             agent: None,
+            climate: None,
             residents: Vec::new(),
             holds: Vec::new(),
             settled: Load::default(),
@@ -74,6 +77,10 @@ impl HostState {
             oldest: None,
             lane: OnceLock::new(),
         }
+    }
+
+    pub fn climate(&self) -> Climate {
+        self.climate.as_deref().copied().unwrap_or_default()
     }
 
     pub fn residents(&self) -> &[Resident] {
@@ -112,6 +119,7 @@ impl HostState {
             && (&self.domains, &self.ancestors) == (&other.domains, &other.ancestors)
             && self.newness == other.newness
             && self.agent == other.agent
+            && self.climate == other.climate
     }
 
     pub(super) fn room(&self) -> Room {

@@ -30,6 +30,7 @@ use crate::ids::{
     DecisionId, HostId, InstanceId, Name, ProjectId, RequestId, ServerGroupId, Timestamp, Version,
 };
 use crate::instance::Instance;
+use crate::interference::{Climate, Profile, Profiles};
 use crate::isolation::tenants::Tenants;
 use crate::isolation::{Owner, Project, Rule};
 use crate::oversell::Outlook;
@@ -57,6 +58,8 @@ pub struct Fleet {
     hosts_changed: Version,
     outlooks: HashMap<HostId, Outlook>,
     failures: HashMap<HostId, BuildFailures>,
+    climates: HashMap<HostId, Arc<Climate>>,
+    pub(crate) profiles: Profiles,
     agents: HashMap<HostId, Arc<Agent>>,
     /// Thousands of hosts are of a few models.
     machines: HashSet<Arc<Machine>>,
@@ -96,6 +99,8 @@ impl Default for Fleet {
             failures: Default::default(),
             agents: Default::default(),
             machines: Default::default(),
+            climates: Default::default(),
+            profiles: Default::default(),
             instances: Default::default(),
             tombstones: Default::default(),
             holds: Default::default(),
@@ -128,6 +133,11 @@ impl Fleet {
                     self.reprice(id);
                 }
                 Change::Agent(id, agent) => self.set_agent(id, agent),
+                Change::Climate(id, climate) => {
+                    set(&mut self.climates, id, climate);
+                    self.reprice(id);
+                }
+                Change::Profile(name, profile) => self.profiles.set(name, profile),
                 Change::Instance(id, instance) => self.set_instance(id, instance),
                 Change::Hold(id, hold) => self.set_hold(id, hold),
                 Change::Rules(owner, rules) => {
@@ -209,6 +219,7 @@ impl Fleet {
             state.failures = self.failures.get(&id).copied();
             state.agent = self.agents.get(&id).cloned();
             state.tenancy.divisible = state.agent.as_ref().is_some_and(|agent| agent.isolates);
+            state.climate = self.climates.get(&id).cloned();
         }
     }
 
@@ -356,6 +367,15 @@ impl Fleet {
 
     pub fn rules_of(&self, owner: &Owner) -> impl Iterator<Item = &Rule> + use<'_> {
         self.tenants.rules.get(owner).into_iter().flatten().map(|binding| &binding.rule)
+    }
+
+    pub fn profiles(&self) -> &BTreeMap<Name, Arc<Profile>> {
+        &self.profiles.all
+    }
+
+    /// Whether any host is known to be contended, or to have counters.
+    pub fn has_climates(&self) -> bool {
+        !self.climates.is_empty()
     }
 
     pub fn groups(&self) -> &BTreeMap<Name, BTreeSet<ProjectId>> {

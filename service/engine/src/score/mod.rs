@@ -20,6 +20,7 @@ mod balance;
 mod best_fit;
 mod builds;
 mod cell;
+mod contention;
 mod empty_host;
 mod evacuation;
 mod failures;
@@ -30,6 +31,7 @@ mod hypervisor;
 mod keyed_choice;
 mod lane;
 mod newcomer;
+mod interference;
 mod overrides;
 mod past_forecast;
 mod pci;
@@ -64,7 +66,8 @@ terms!(PACKING, packing: flavor_room, balance, best_fit, hierarchy_fit, progress
     application, hypervisor);
 // Reasons to avoid a host, from -1 to 0. Every search honours them, first fit too.
 terms!(PREFERENCE, preference: failures, cell, server_group, past_forecast, pci, builds, evacuation, hardware,
-    lane, prefer, keyed_choice, newcomer);
+    lane, prefer, keyed_choice, newcomer,
+    contention, interference);
 /// The packing terms that run from -1 to 0. The others can reach 1.
 const PENALTIES: [&str; 3] = ["flavor_room", "balance", "empty_host"];
 

@@ -8,6 +8,7 @@ mod records;
 mod capacity;
 mod evidence;
 mod heteroscore;
+mod interference;
 mod isolation;
 mod pinning;
 mod moves;

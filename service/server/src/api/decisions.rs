@@ -10,6 +10,7 @@ use berth_engine::decide::{self, Call, Decision, Pause, Request};
 use berth_engine::fleet::{Change, Fleet};
 use berth_engine::hold::{HeldInstance, Hold};
 use berth_engine::ids::{DecisionId, HostId};
+use berth_engine::interference;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::Instrument;
@@ -276,7 +277,9 @@ impl Attempt {
             Some(_) => Some(ASKED_FIRST.into()),
             None => cut_short(fleet, &self.round),
         };
-        let record = Record {
+        let chosen = decision.shortlist.first().map(|choice| choice.host);
+        let climate = interference::notes(fleet, request, chosen, &decision.outranked);
+        let mut record = Record {
             id: call.id,
             request: call.request.clone(),
             instance: request.instance,
@@ -284,6 +287,7 @@ impl Attempt {
             belonging: request.belonging.clone(),
             size: request.size.clone(),
             flavor: request.flavor.clone(),
+            image: request.image.clone(),
             group_terms: request.group.as_ref().map(|terms| (terms.policy, terms.max_per_host)),
             operation: call.operation,
             count: call.count,
@@ -304,6 +308,7 @@ impl Attempt {
                 .collect(),
             notes: offer.into_iter().chain(self.round.note.clone()).collect(),
         };
+        record.notes.extend(climate);
         let mut hosts = decision.outranked;
         hosts.extend(decision.rejected.into_values().flatten());
         NewDecision { record, hosts }

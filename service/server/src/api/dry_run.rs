@@ -147,6 +147,7 @@ fn request(decision: &StoredDecision) -> Request {
         candidates: Some(offered.copied().collect()),
         group: record.group_terms.map(group),
         flavor: record.flavor.clone(),
+        image: record.image.clone(),
         seed: record.seed,
         prefer: (record.steered.preferences.iter())
             .map(|each| (each.label.clone(), each.values.clone()))

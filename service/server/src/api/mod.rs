@@ -13,6 +13,7 @@ mod groups;
 mod health;
 mod holds;
 mod hosts;
+mod interference;
 mod inventory;
 mod isolation;
 mod known;
@@ -80,6 +81,9 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(hosts::show))
             .routes(routes!(agents::orders, agents::report))
             .routes(routes!(inventory::replace).layer(DefaultBodyLimit::max(LARGEST_INVENTORY)))
+            .routes(routes!(interference::hosts))
+            .routes(routes!(interference::list))
+            .routes(routes!(interference::show, interference::replace, interference::delete))
             .routes(routes!(isolation::list))
             .routes(routes!(isolation::of_project, isolation::set_for_project))
             .routes(routes!(isolation::of_domain, isolation::set_for_domain))

@@ -83,6 +83,8 @@ pub struct RoundBody {
     pci: bool,
     /// The flavor's name, for the policy's overrides. Nova allows names that Berth does not.
     flavor: Option<String>,
+    /// The image's id, for its interference profile.
+    image: Option<Name>,
     application: Option<Name>,
     /// The `berth:prefer:<label>` scheduler hints, by label. Any one value will do.
     #[serde(default)]
@@ -159,6 +161,7 @@ impl RoundBody {
             }),
             flavor: self.flavor.and_then(|name| name.parse().ok()),
             prefer,
+            image: self.image,
             one_per_host: self.one_per_host,
             wants_pci: self.pci,
             candidates: self.candidates,

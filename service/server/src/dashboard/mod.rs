@@ -28,7 +28,8 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
         "pages/capacity.js", "pages/decision.js", "pages/decisions.js", "pages/fleet.js",
         "pages/host.js", "pages/login.js", "pages/neighbours.js",
         "pages/policy.js", "pages/reference.js",
-        "outcome.js", "pages/plans.js", "pages/reserve.js", "pages/violations.js";
+        "outcome.js", "pages/plans.js", "pages/reserve.js", "pages/violations.js",
+        "pages/interference.js";
 };
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -21,6 +21,7 @@ const NOTABLE: f64 = 0.1;
 #[derive(Default)]
 pub struct Memory {
     pub watch: Watch,
+    pub contention: berth_engine::interference::Smoothed,
     pub books: Books,
     /// As last stored.
     pub standings: Option<Standings>,

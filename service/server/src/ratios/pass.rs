@@ -17,7 +17,7 @@ use super::watch::Watch;
 use super::{EXPERIENCE, Learnt};
 use crate::app::App;
 use crate::store::notes;
-use crate::{clock, samples};
+use crate::{climate, clock, samples};
 
 const HOSTS_AT_ONCE: usize = 64;
 /// How many seconds of samples the next leader may have to read again.
@@ -40,6 +40,8 @@ impl Pass<'_> {
             self.checkpoint(checkpoints).await?;
             // The outlook binds at once, however long Placement takes.
             let repriced = self.publish_outlooks(&cases).await?;
+            let contention = cases.iter().map(|case| (case.id(), case.memory.contention));
+            climate::publish_contention(self.app, contention.collect()).await?;
             let experience = &self.learnt.experience;
             let actor = Actor { app: self.app, context: &context, experience, lost: &self.lost };
             actor.act(&mut cases).await?;
@@ -80,6 +82,7 @@ impl Pass<'_> {
             let (mut cases, mut checkpoints) = (Vec::new(), Vec::new());
             for (state, mut memory) in states.into_iter().zip(memories) {
                 let new = stored.get(&state.host.uuid).map(|new| new.samples()).unwrap_or_default();
+                new.iter().for_each(|sample| memory.contention.observe(sample));
                 let Memory { watch, checkpoint, .. } = &mut memory;
                 let policy = &context.policy.ratios;
                 let again = watch.observe(policy, &state, &new, &mut experience, context.now);

@@ -79,6 +79,8 @@ pub struct Record {
     pub belonging: Belonging,
     pub size: Arc<Size>,
     pub flavor: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Name>,
     /// Its server group's policy, and the most members that may share a host.
     pub group_terms: Option<(GroupPolicy, u32)>,
     pub operation: Operation,

@@ -17,12 +17,14 @@ use super::log::{self, Head};
 const ROWS_AT_ONCE: usize = 10_000;
 
 /// In the order that they load fastest.
-const TABLES: [&str; 10] = [
+const TABLES: &[&str] = &[
     "policies",
     "hosts",
     "outlooks",
     "build_failures",
     "agents",
+    "climates",
+    "profiles",
     "projects",
     "groups",
     "launches",
@@ -46,6 +48,8 @@ fn to_row(change: &Change) -> Result<(&'static str, String, Option<String>)> {
         Change::Outlook(id, outlook) => row("outlooks", id, outlook.as_ref()),
         Change::Failures(id, failures) => row("build_failures", id, failures.as_ref()),
         Change::Agent(id, agent) => row("agents", id, agent.as_ref()),
+        Change::Climate(id, climate) => row("climates", id, climate.as_ref()),
+        Change::Profile(name, profile) => row("profiles", name, profile.as_ref()),
         Change::Project(id, project) => row("projects", id, Some(project)),
         Change::Group(name, members) => row("groups", name, members.as_ref()),
         Change::Launches(id, launches) => row("launches", id, launches.as_ref()),
@@ -62,6 +66,8 @@ fn from_row(table: &str, key: &str, doc: &str) -> Result<Change> {
         ("outlooks", _) => Change::Outlook(HostId(key.parse()?), from_str(doc)?),
         ("build_failures", _) => Change::Failures(HostId(key.parse()?), from_str(doc)?),
         ("agents", _) => Change::Agent(HostId(key.parse()?), from_str(doc)?),
+        ("climates", _) => Change::Climate(HostId(key.parse()?), from_str(doc)?),
+        ("profiles", _) => Change::Profile(key.parse()?, from_str(doc)?),
         ("projects", _) => Change::Project(key.parse()?, from_str(doc)?),
         ("launches", _) => Change::Launches(key.parse()?, from_str(doc)?),
         ("groups", _) => Change::Group(key.parse()?, from_str(doc)?),
@@ -112,7 +118,7 @@ pub(super) async fn load(connection: &mut PgConnection) -> Result<(Fleet, Head)>
     let key = sqlx::query_scalar("SELECT secret FROM placement_key").fetch_one(&mut *connection);
     let key: uuid::Uuid = key.await.context("cannot read placement_key")?;
     fleet.set_key(Key::new(key.as_u128()));
-    for table in TABLES {
+    for &table in TABLES {
         // Earlier policies are kept for the decisions that name them.
         let latest = if table == "policies" { "ORDER BY key::integer DESC LIMIT 1" } else { "" };
         let statement = format!("SELECT key, doc::text FROM {table} {latest}");

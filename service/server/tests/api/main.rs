@@ -9,6 +9,7 @@ mod following;
 mod harness;
 mod plans;
 mod neighbours;
+mod interference;
 mod policy;
 mod ratios;
 mod replicas;

@@ -10,6 +10,7 @@ import decision from "./pages/decision.js";
 import decisions from "./pages/decisions.js";
 import fleet from "./pages/fleet.js";
 import host from "./pages/host.js";
+import interference from "./pages/interference.js";
 import login from "./pages/login.js";
 import plans from "./pages/plans.js";
 import neighbours from "./pages/neighbours.js";
@@ -20,7 +21,7 @@ import violations from "./pages/violations.js";
 
 const STATUS_EVERY_MS = 30_000;
 const PAGES = new Map(
-  Object.entries({ fleet, host, decisions, decision, violations, capacity, reserve, plans, policy, api: reference }),
+  Object.entries({ fleet, host, decisions, decision, violations, capacity, reserve, plans, interference, policy, api: reference }),
 );
 PAGES.set("neighbours", neighbours);
 const TABS = new Map(Object.entries({ host: "fleet", decision: "decisions" }));
