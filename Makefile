@@ -19,6 +19,7 @@ test: prepare
 	@$(MAKE) --no-print-directory -j2 --keep-going --output-sync=recurse test-quick test-cloud
 
 test-full: test
+	@scripts/packages.sh r-cran-lavaan python3-scipy linux-perf
 	$(PYTEST) tests -m slow
 	$(PYTEST) tests -m 'not slow' --ask-first
 	@$(MAKE) --no-print-directory test-novas

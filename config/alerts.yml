@@ -45,6 +45,11 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "Some hosts are too full for their original ratio. See /v1/ratios."}
+      - alert: BerthRulesPending
+        expr: max(berth_rules_pending) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A scheduler has yet to learn some rules, and could break them in an outage. See /v1/open-pool."}
       # Only the leader has this metric, and only after its first pass.
       - alert: BerthRatioLoopBehind
         expr: min(berth_ratio_pass_age_seconds) > 600 or (absent(berth_ratio_pass_age_seconds) and max(berth_database_up) == 1)

@@ -4,6 +4,7 @@ import csv
 import re
 import time
 import uuid
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -316,3 +317,18 @@ def test_a_plan_and_a_rehearsed_loss_name_hosts_as_text(page, berth):
         expect(page.locator("main")).to_contain_text("does not survive Without 2 hosts")
     finally:
         berth.patch("/v1/policy", {"reserves": None})
+
+
+def test_dedicated_hosts_and_interference(page, berth):
+    now = datetime.now(UTC)
+    period = {"project": BANK, "from": (now - timedelta(days=1)).isoformat()}
+    wait_for("the leader to look", lambda: berth.get("/v1/dedicated/statement", **period)["sharing"])
+    open_tab(page, "Dedicated")
+    page.get_by_role("link", name=f"project {BANK}").click()
+    expect(page.locator("h1")).to_have_text(f"Statement for project {BANK}")
+    expect(page.locator(".pill").first).to_have_text("violation")
+
+    series = {"cores": 4, "period_s": 5, "samples": [{"cpu": 0.25}]}
+    berth.put("/v1/interference/profiles/db", {"series": series, "attached_to": {"flavors": [MARKUP]}})
+    open_tab(page, "Interference")
+    expect(page.locator("td")).to_contain_text(["db", "0.25", f"flavor {MARKUP}"])

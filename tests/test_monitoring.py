@@ -45,6 +45,7 @@ TROUBLES = [
     ({series: "0x90" for series in HEALTHY if "database" in series}, "BerthCannotDecide", 1),
     (dict.fromkeys(HEALTHY, "_"), "BerthCannotDecide", 1),
     ({"berth_enforcing": "0x90"}, "BerthRulesNotEnforced", 15),
+    ({"berth_rules_pending": "1x90"}, "BerthRulesPending", 15),
     ({"berth_ratios_overwritten": "0 1x90"}, "BerthRatioOverwritten", 1),
     ({'berth_ratio_writes_total{outcome="failed"}': "1+1x90"}, "BerthRatioWritesFail", 11),
     ({"berth_ratios_too_full": "1x90"}, "BerthRatioNotRestored", 60),

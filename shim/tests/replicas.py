@@ -21,7 +21,7 @@ class Replica:
             disable_nagle_algorithm = True
 
             def do_POST(self):
-                assert self.path == "/v1/decisions"
+                assert self.path in ("/v1/decisions", "/v1/open-pool/sync")
                 question = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 replica.questions.append(question)
                 replica.tokens.append(self.headers["X-Auth-Token"])

@@ -33,6 +33,8 @@ pub struct Policy {
     pub exempt_projects: BTreeSet<ProjectId>,
     /// The widest level at which a project may set rules of its own. By default it may set none.
     pub self_service_level: Option<Name>,
+    /// An aggregate that projects with rules never use, and where the others can boot in an outage.
+    pub open_pool: Option<Name>,
     pub spares: Spares,
     pub ratios: RatioPolicy,
     /// Losses of hardware to keep room for.

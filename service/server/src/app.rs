@@ -18,7 +18,7 @@ use crate::plans::cells::Cells;
 use crate::prometheus::Puller;
 use crate::schedulers::{Enforcement, Schedulers};
 use crate::settings::Settings;
-use crate::store::{Stamp, Store};
+use crate::store::{Stamp, Store, Unavailable};
 
 pub struct App {
     pub settings: Settings,
@@ -93,6 +93,13 @@ impl App {
     pub fn caveat(&self, enforcement: Enforcement) -> Option<&'static str> {
         let expects_a_shim = self.follower.is_some() || enforcement != Enforcement::Unknown;
         enforcement.caveat().filter(|_| expects_a_shim)
+    }
+
+    /// Held by the one request that may have a copy of the fleet.
+    pub async fn turn_to_replay(&self) -> Result<tokio::sync::OwnedMutexGuard<()>, Unavailable> {
+        let turn = self.replaying.clone().lock_owned();
+        let turn = tokio::time::timeout(std::time::Duration::from_secs(5), turn).await;
+        turn.map_err(|_| Unavailable::Overloaded)
     }
 
     /// The audit of every rule, run again only if the fleet has changed.

@@ -11,6 +11,7 @@ mod dashboard;
 pub mod doctor;
 mod flavor;
 mod follow;
+mod history;
 mod loops;
 mod metrics;
 mod plans;

@@ -14,7 +14,7 @@ use crate::plans::{self, executor};
 use crate::ratios::{self, RatioLoop};
 use crate::store::leadership::Leadership;
 use crate::store::prune;
-use crate::{clock, prometheus, samples};
+use crate::{clock, history, prometheus, samples};
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOLD_TICK: Duration = Duration::from_millis(100);
@@ -58,6 +58,13 @@ fn lead(app: &Arc<App>) -> JoinSet<()> {
     }));
     loops.spawn(every(app.clone(), "prune plans", PRUNE_INTERVAL, |app| async move {
         Ok(plans::table::prune(app.store.pool(), app.settings.decisions.retention_days).await?)
+    }));
+    loops.spawn(every(app.clone(), "prune history", PRUNE_INTERVAL, |app| async move {
+        Ok(history::prune(app.store.pool(), &app.settings.history).await?)
+    }));
+    let watch = Arc::new(history::watch::Watch::new(app.clone()));
+    loops.spawn(every(watch, "record its watch", history::watch::TICK, |watch| async move {
+        watch.tick().await
     }));
     let ratio_loop = Arc::new(RatioLoop::new(app.clone()));
     loops.spawn(every(ratio_loop, "plan ratios", ratios::TICK, |ratio_loop| async move {

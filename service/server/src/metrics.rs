@@ -50,6 +50,11 @@ pub async fn render(app: &App) -> Result<String, std::fmt::Error> {
         gauge("hosts", "Hosts", fleet.hosts().len());
         gauge("hosts_in_use", "Hosts that have a VM", fleet.hosts_in_use());
         gauge("rules", "Isolation rules", fleet.rules().count());
+        gauge(
+            "rules_pending",
+            "Owners whose rules a scheduler has yet to learn",
+            berth_engine::open_pool::pending(fleet).len(),
+        );
         gauge("instances", "VMs that are on a host", fleet.instances().len());
         gauge("holds", "Open holds", fleet.holds().filter(|hold| hold.keeps_room()).count());
         gauge("holds_overdue", "Holds that Nova may have abandoned", overdue);

@@ -10,6 +10,7 @@ use berth_engine::ids::Timestamp;
 use config::{Config, File, FileFormat};
 use serde::Deserialize;
 
+pub use crate::history::HistorySettings;
 pub use crate::prometheus::settings::PrometheusSettings;
 
 /// A duration that a config file gives in seconds.
@@ -48,6 +49,7 @@ pub struct Settings {
     pub access: AccessSettings,
     pub cloud: CloudSettings,
     pub decisions: DecisionSettings,
+    pub history: HistorySettings,
     pub ratios: RatioSettings,
     pub prometheus: PrometheusSettings,
 }
@@ -146,6 +148,7 @@ impl Default for Settings {
             access: AccessSettings::default(),
             cloud: CloudSettings::default(),
             decisions: DecisionSettings::default(),
+            history: HistorySettings::default(),
             ratios: RatioSettings::default(),
             prometheus: PrometheusSettings::default(),
         }

@@ -2,8 +2,8 @@
 
 pub mod evacuate;
 pub mod input;
-pub mod neighbours;
 pub mod interference;
+pub mod neighbours;
 pub mod output;
 pub mod overcommit;
 pub mod pack;

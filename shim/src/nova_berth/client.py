@@ -73,6 +73,27 @@ class Client:
                 raise OutageError(failures or "[berth] urls is empty")
             time.sleep(RETRY_PAUSE_S)
 
+    def post(self, path: str, body: dict[str, Any], timeout_s: float) -> Any:
+        """A call that no request waits for, to the first replica that takes it."""
+        headers = {"Content-Type": "application/json", "X-Auth-Token": _token()}
+        failures: dict[str, str] = {}
+        for url in sorted(CONF.berth.urls, key=lambda url: url != self._live):
+            try:
+                response = self._pool.request(
+                    "POST",
+                    f"{url.rstrip('/')}/v1/{path}",
+                    body=json.dumps(body).encode(),
+                    headers=headers,
+                    timeout=timeout_s,
+                )
+            except urllib3.exceptions.HTTPError as error:
+                failures[url] = str(error)
+                continue
+            if response.status == 200:
+                return json.loads(response.data)
+            failures[url] = f"HTTP {response.status}: {response.data[:500]!r}"
+        raise OutageError(failures)
+
     def _attempt(self, url: str, token: str, question: dict[str, Any], budget_s: float) -> Decision:
         # Socket timeouts bound neither a name lookup nor a reply that trickles in, so a thread calls.
         outcomes: queue.Queue[Decision | Exception] = queue.Queue()

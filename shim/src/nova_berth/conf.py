@@ -56,10 +56,24 @@ OPTS: list[cfg.Opt] = [
         default="refuse",
         choices=[
             ("refuse", "Fail the request, so that isolation rules hold."),
+            ("open_pool", "Let projects that have no rule boot in the open pool, and refuse the others."),
             ("pass", "Schedule without Berth, which can break isolation rules."),
         ],
         mutable=True,
         help="What to do when the mode is `enforce` and no replica answers.",
+    ),
+    cfg.StrOpt(
+        "state_dir",
+        default="$state_path/berth",
+        mutable=True,
+        help="Where the open pool's grant is kept. It must be this scheduler's own, and outlast restarts.",
+    ),
+    cfg.FloatOpt(
+        "sync_interval",
+        default=10.0,
+        min=0.1,
+        mutable=True,
+        help="Seconds between each worker's calls to renew the open pool's grant.",
     ),
 ]
 

@@ -21,6 +21,8 @@ class Request:
     on_outage: str
     rounds: Rounds | None = None
     gave_up: bool = False
+    # An outage has sent it to the open pool, and its later rounds do not wait for Berth again.
+    in_pool: bool = False
     weights: dict[str, int] = field(default_factory=dict)
     # Sees the next question first, and may add to it or answer it.
     intercept: Callable[[dict[str, Any]], client.Decision | None] | None = None
@@ -38,5 +40,5 @@ class Request:
             return decision
         question["shim"] = {"mode": self.mode, "on_outage": self.on_outage}
         question["scheduler"] = facts.of_scheduler()
-        boot_depends_on_it = self.mode == "enforce" and self.on_outage == "refuse"
+        boot_depends_on_it = self.mode == "enforce" and self.on_outage != "pass"
         return client.shared(CONF.berth.ca_file).decide(question, deadline_s, retry=boot_depends_on_it)

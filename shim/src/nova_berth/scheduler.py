@@ -9,7 +9,7 @@ from nova.scheduler import filters, utils, weights
 from nova.scheduler.host_manager import HostState
 from oslo_log import log as logging
 
-from nova_berth import ask_first, client
+from nova_berth import ask_first, client, open_pool
 from nova_berth.conf import CONF
 from nova_berth.request import Request
 from nova_berth.rounds import Rounds
@@ -40,6 +40,7 @@ class BerthFilter(filters.BaseHostFilter):
         hosts = list(filter_obj_list)
         # SIGHUP may have turned it on.
         ask_first.install()
+        open_pool.keep_in_sync()
         request = Request.of(spec_obj)
         if request.mode == "off" or request.gave_up or _is_exempt(spec_obj, hosts):
             return hosts
@@ -77,11 +78,16 @@ def _enforce(request: Request, spec: objects.RequestSpec, hosts: list[HostState]
     try:
         if request.rounds:
             hosts = request.rounds.offer(hosts)
+        if request.in_pool:
+            return open_pool.admit(spec, hosts)
         decision = _ask(request, spec, hosts, CONF.berth.deadline)
     except client.OutageError as error:
         LOG.error(
             "Berth gave no answer; on_outage is %s: %s", request.on_outage, error, instance_uuid=instance
         )
+        if request.on_outage == "open_pool":
+            request.in_pool = True
+            return open_pool.admit(spec, hosts)
         request.gave_up = request.on_outage == "pass"
         return hosts if request.gave_up else []
     except Exception:

@@ -9,7 +9,7 @@ use super::nova::{FILTER, SECTION, number};
 use super::oslo::Conf;
 
 const CHECK: &str = "shim (nova.conf)";
-const OPTIONS: [&str; 9] = [
+const OPTIONS: [&str; 11] = [
     "urls",
     "token",
     "token_file",
@@ -19,6 +19,8 @@ const OPTIONS: [&str; 9] = [
     "enforce_projects",
     "ask_first",
     "on_outage",
+    "state_dir",
+    "sync_interval",
 ];
 const BOOLEANS: [&str; 8] = ["true", "false", "yes", "no", "on", "off", "1", "0"];
 const SHORTEST_DEADLINE_S: f64 = 0.1;
@@ -40,7 +42,7 @@ impl Shim {
 
     fn refuses_in_an_outage(&self) -> bool {
         let enforces_some = self.mode == "shadow" && !self.enforce_projects.is_empty();
-        (self.mode == "enforce" || enforces_some) && self.on_outage == "refuse"
+        (self.mode == "enforce" || enforces_some) && self.on_outage != "pass"
     }
 }
 
@@ -66,8 +68,9 @@ pub fn checks(conf: &Conf) -> Result<Vec<Check>> {
     if !["enforce", "shadow", "off"].contains(&mode.as_str()) {
         fail(&format!("`{mode}` is not a mode"), "set `[berth] mode` to enforce, shadow or off");
     }
-    if !["refuse", "pass"].contains(&on_outage.as_str()) {
-        fail(&format!("`on_outage` is `{on_outage}`"), "set `[berth] on_outage` to refuse or pass");
+    if !["refuse", "open_pool", "pass"].contains(&on_outage.as_str()) {
+        let fix = "set `[berth] on_outage` to refuse, open_pool or pass";
+        fail(&format!("`on_outage` is `{on_outage}`"), fix);
     }
     if mode != "off" && !["token", "token_file"].iter().any(|name| conf.is_set("berth", name)) {
         let fix = "run `berth tokens create nova --scope scheduler --out FILE`, and set \

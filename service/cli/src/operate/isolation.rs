@@ -9,7 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Session, read_document};
+use super::{Session, dedicated, read_document};
 use crate::client::path;
 use crate::exit::Exit;
 use crate::view::{View, items, pick, text};
@@ -40,6 +40,9 @@ pub enum Command {
         /// Fail unless the rules are still at the version that `show` gave
         #[arg(long, value_name = "VERSION")]
         if_match: Option<String>,
+        /// Show the hosts that it would lock and the moves that it needs, and change nothing
+        #[arg(long)]
+        preview: bool,
     },
 }
 
@@ -55,6 +58,12 @@ pub struct Edit {
     /// What is not to be shared, such as a host, a rack or a zone
     #[arg(long, default_value = "host")]
     level: Name,
+    /// The most hosts that the rule may close to others. With `remove`, drops the cap alone
+    #[arg(long, value_name = "N")]
+    max_hosts: Option<u32>,
+    /// Show the hosts that it would lock and the moves that it needs, and change nothing
+    #[arg(long)]
+    preview: bool,
 }
 
 fn kinds() -> impl TypedValueParser<Value = Kind> {
@@ -84,7 +93,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             // A project sees only the rules that it set, and an operator must not add to those.
             let is_project = session.status().await.is_err_and(|e| Exit::of(&e) == Exit::Denied);
             let named = Rule { self_service: is_project, ..rule(session, edit).await? };
-            let edited = |mut document: Value| {
+            let edited = |mut document: Value| -> Result<Value> {
                 let mut rules = serde_json::from_value(document["rules"].take())?;
                 match command {
                     Command::Add(_) => add(&mut rules, &owner, named.clone())?,
@@ -92,10 +101,17 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
                 }
                 Ok(json!({ "rules": rules }))
             };
+            if edit.preview {
+                let body: Value = edited(session.get(&at).await?)?;
+                return dedicated::preview(session, &owner, &body["rules"]).await;
+            }
             (session.client.edit(&at, edited).await?, None)
         }
-        Command::Set { file, if_match, .. } => {
+        Command::Set { file, if_match, preview, .. } => {
             let body = with_ids(session, read_document(file)?).await?;
+            if *preview {
+                return dedicated::preview(session, &owner, &body["rules"]).await;
+            }
             let change = Some((&body, if_match.clone().unwrap_or("*".into())));
             (session.client.versioned(Method::PUT, &at, change).await?.0, None)
         }
@@ -105,10 +121,16 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             (answer, Some(version))
         }
     };
-    print(session, &answer, &json!([{"owner": owner, "rules": answer["rules"]}]), version).await
+    print(
+        session,
+        &answer,
+        &json!([{"owner": owner, "rules": answer["rules"], "pending": answer["pending"]}]),
+        version,
+    )
+    .await
 }
 
-async fn party(session: &Session, name: &str) -> Result<Owner> {
+pub async fn party(session: &Session, name: &str) -> Result<Owner> {
     let party = match name.split_once(':') {
         Some(("group", name)) => name.parse().map(Owner::Group),
         Some(("domain", name)) => session.domain(name).await?.parse().map(Owner::Domain),
@@ -119,7 +141,8 @@ async fn party(session: &Session, name: &str) -> Result<Owner> {
 }
 
 async fn rule(session: &Session, edit: &Edit) -> Result<Rule> {
-    let mut rule = Rule::new(edit.kind, edit.level.clone(), []);
+    let mut rule =
+        Rule { max_hosts: edit.max_hosts, ..Rule::new(edit.kind, edit.level.clone(), []) };
     for name in &edit.listed {
         match party(session, name).await? {
             Owner::Project(id) => rule.projects.insert(id),
@@ -164,6 +187,7 @@ fn add(rules: &mut Vec<Rule>, owner: &Owner, new: Rule) -> Result<()> {
             old.projects.extend(new.projects);
             old.domains.extend(new.domains);
             old.groups.extend(new.groups);
+            old.max_hosts = new.max_hosts.or(old.max_hosts);
         }
         None => rules.push(new),
     }
@@ -189,6 +213,10 @@ fn remove(rules: &mut Vec<Rule>, named: &Rule) -> Result<()> {
         if !is_like(rule, named) {
             return true;
         }
+        if named.max_hosts.is_some() {
+            rule.max_hosts = None;
+            return true;
+        }
         rule.projects.retain(|id| !named.projects.contains(id));
         rule.domains.retain(|id| !named.domains.contains(id));
         rule.groups.retain(|name| !named.groups.contains(name));
@@ -211,14 +239,28 @@ async fn print(
     version: Option<String>,
 ) -> Result<()> {
     let owners = session.project_names().await.put_in(owners);
-    let enforced = if answer["not_enforced"].is_null() { "yes" } else { "NO" };
     let (mut rows, mut notes) = (Vec::new(), Vec::new());
     for each in items(&owners) {
+        let enforced = match (answer["not_enforced"].is_null(), each["pending"] == true) {
+            (false, _) => "NO",
+            (true, true) => "pending",
+            (true, false) => "yes",
+        };
+        notes.extend((each["pending"] == true).then(|| {
+            let owner = text(&owner_cell(&each["owner"]));
+            format!(
+                "A scheduler has yet to learn the rules of {owner}: see `berth open-pool show`."
+            )
+        }));
         for rule in items(&each["rules"]) {
             let listed = ["project", "domain", "group"].into_iter().flat_map(|kind| {
                 let names = items(&rule[format!("{kind}s")]).iter();
                 names.map(move |name| owner_cell(&json!({ kind: name })))
             });
+            notes.extend(rule["max_hosts"].as_u64().map(|most| {
+                let (owner, kind) = (text(&owner_cell(&each["owner"])), text(&rule["kind"]));
+                format!("The `{kind}` rule of {owner} has a cap of {most} on locked hosts.")
+            }));
             let set_by = if rule["self_service"] == true { "project" } else { "operator" };
             let rest = vec![listed.collect(), set_by.into(), enforced.into()];
             rows.push(

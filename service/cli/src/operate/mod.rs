@@ -1,5 +1,6 @@
 //! The commands that act on a running service, in the habits of the `openstack` client.
 
+mod dedicated;
 mod explain;
 mod exposure;
 mod groups;
@@ -8,6 +9,7 @@ mod hosts;
 mod interference;
 mod isolation;
 mod names;
+mod open_pool;
 mod plans;
 mod policy;
 mod ratios;
@@ -55,6 +57,12 @@ pub enum Command {
     /// Keep projects apart
     #[command(subcommand)]
     Isolation(isolation::Command),
+    /// Show the hosts that rules lock, or export one customer's record
+    #[command(subcommand)]
+    Dedicated(dedicated::Command),
+    /// Show where unprotected projects can boot while Berth is down
+    #[command(subcommand)]
+    OpenPool(open_pool::Command),
     /// Profile workloads, predict their slowdown, and find contended hosts
     #[command(subcommand)]
     Interference(interference::Command),
@@ -133,6 +141,8 @@ pub async fn run(command: Command, options: Options) -> Result<()> {
         Command::Status => status::run(&open(options).await?).await,
         Command::Hosts(command) => hosts::run(&open(options).await?, command).await,
         Command::Isolation(command) => isolation::run(&open(options).await?, command).await,
+        Command::Dedicated(command) => dedicated::run(&open(options).await?, command).await,
+        Command::OpenPool(command) => open_pool::run(&open(options).await?, command).await,
         Command::Interference(command) => interference::run(command, options).await,
         Command::Groups(command) => groups::run(&open(options).await?, command).await,
         Command::Policy(command) => policy::run(&open(options).await?, command).await,

@@ -1,8 +1,8 @@
 //! `berth simulate`: offline studies on the service's own engine.
 
 mod evacuate;
-mod neighbours;
 mod interference;
+mod neighbours;
 mod overcommit;
 mod pack;
 mod papers;

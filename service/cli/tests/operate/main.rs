@@ -3,5 +3,6 @@
 mod commands;
 mod doctor;
 mod harness;
-mod plans;
 mod neighbours;
+mod plans;
+mod tenants;

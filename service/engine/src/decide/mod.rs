@@ -68,7 +68,13 @@ pub fn decide(fleet: &Fleet, request: &Request, call: &Call) -> Decision {
     let mut decision = Decision::default();
     let lawful = filter(&round, &mut decision);
 
-    let ranked = search::all(&round, |at| lawful[at]);
+    let mut ranked = search::all(&round, |at| lawful[at]);
+    // Each is within the project's caps by itself. The best of them must also be so together.
+    let (mut caps, mut past_cap) = (round.caps.clone(), Vec::new());
+    if !caps.is_empty() {
+        past_cap
+            .extend(ranked.extract_if(.., |rank| !caps.take(rank.at)).map(|rank| uuid(rank.at)));
+    }
     let (planned, unplaced) = plan::first_choices(&round, call, &ranked);
     let order: Vec<usize> = ranked.iter().map(|rank| rank.at).collect();
     let mut chosen = spares::choose(&round, call, &order, &planned);
@@ -89,7 +95,9 @@ pub fn decide(fleet: &Fleet, request: &Request, call: &Call) -> Decision {
     decision.steered = round.steering.steered.clone();
     decision.blocked_by_holds = unplaced > 0
         && (decision.rejected.keys().any(|rejection| rejection.held)
+            || (!past_cap.is_empty() && round.caps.counts_holds())
             || planned.iter().any(|&(at, n)| round.no_room(at, n + 1).is_some_and(|r| r.held)));
+    decision.outranked.extend(past_cap);
     decision.worth_a_pause = chosen.worth_a_pause;
     decision.hold = widened_hold(&round, call, &slots);
     decision

@@ -13,6 +13,8 @@ use crate::isolation::{Kind, Owner};
 pub enum Cause {
     Isolation { owner: Owner, kind: Kind, level: Name },
     UnlabelledHost { level: Name },
+    OpenPool,
+    HostCap { owner: Owner, most: u32 },
     ServerGroup,
     Cpu,
     Ram,
@@ -51,6 +53,8 @@ impl Rejection {
             _ if self.held => "held",
             Cause::Isolation { .. } => "isolation",
             Cause::UnlabelledHost { .. } => "unlabelled_host",
+            Cause::OpenPool => "open_pool",
+            Cause::HostCap { .. } => "host_cap",
             Cause::ServerGroup => "server_group",
             Cause::Cpu => "cpu",
             Cause::Ram => "ram",
@@ -69,6 +73,12 @@ impl fmt::Display for Rejection {
             }
             Cause::UnlabelledHost { level } => {
                 write!(f, "names no {level}, and the project has a rule at that level")
+            }
+            Cause::OpenPool => {
+                write!(f, "is in the open pool, or shares with it what the project's rule covers")
+            }
+            Cause::HostCap { owner, most } => {
+                write!(f, "would take {owner} past its cap of {most} on locked hosts")
             }
             Cause::ServerGroup => write!(f, "would break the server group's policy"),
             Cause::Cpu => write!(f, "has too few free cores"),

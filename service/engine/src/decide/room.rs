@@ -19,8 +19,10 @@ pub fn room(fleet: &Fleet, request: &Request) -> RoomLeft {
     let round = Round::new(fleet, request, None);
     let verdicts = round.verdicts();
     let offered = round.offered.clone().unwrap_or_else(|| (0..fleet.hosts().len()).collect());
-    let mut left = RoomLeft::default();
-    for at in offered.into_iter().filter(|at| round.rejection(*at, &verdicts).is_none()) {
+    let (mut left, mut caps) = (RoomLeft::default(), round.caps.clone());
+    for at in
+        offered.into_iter().filter(|at| round.rejection(*at, &verdicts).is_none() && caps.take(*at))
+    {
         let (host, all) = (round.host(at), round.room_for(at, MOST_ON_A_HOST));
         let usage = |count| host.capacity.usage_with(host.worst(), &request.size, count);
         let within =

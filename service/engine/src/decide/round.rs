@@ -10,6 +10,7 @@ use super::group::Group;
 use super::origin::Origin;
 use super::{Call, Cause, GroupPolicy, HostFacts, Rejection, Request};
 use crate::capacity::{Lack, Load, Room, Usage, how_many};
+use crate::dedicated::Caps;
 use crate::fleet::flavors::Mix;
 use crate::fleet::index::{Application, Footprint};
 use crate::fleet::tree::Tree;
@@ -34,6 +35,7 @@ pub(crate) struct Round<'a> {
     pub origin: Origin,
     pub footprint: Option<&'a Footprint>,
     pub guest: Option<Guest>,
+    pub caps: Caps<'a>,
     pub need: Room,
     /// What the VM would use of a pool that had no rounding.
     pub volume: Usage,
@@ -100,6 +102,7 @@ impl<'a> Round<'a> {
             group: Group::of(fleet, request, &own_ids),
             footprint: fleet.index.footprints.get(&Application::new(tenant.ix, &request.belonging)),
             guest: Guest::of(fleet, request),
+            caps: Caps::of(fleet, fleet.tenants.get(project)),
             steering: Steering::new(fleet, request, call.map_or(1, |call| call.count), hold),
             need: match origin.ignores_cpu_forecast {
                 true => Room::needed_by(&Size::new(0, request.size.ram_mib.0, None)),
@@ -221,6 +224,13 @@ impl<'a> Round<'a> {
             return None;
         }
         let host = self.host(at);
+        if self.fleet.is_exposed(&self.tenant, host) {
+            return Some(Cause::OpenPool.into());
+        }
+        let capped = self.caps.rejection(at);
+        if capped.as_ref().is_some_and(|rejection| !rejection.held) {
+            return capped;
+        }
         let named = || host.domains.iter().map(|domain| *domain as usize);
         for binding in &self.tenant.bindings {
             let above_host = binding.depth < host.tenancy.depth;
@@ -240,14 +250,16 @@ impl<'a> Round<'a> {
             }
             found.get_or_insert(clash);
         }
-        found.map(|Clash { binding, with }| Rejection {
-            cause: Cause::Isolation {
-                owner: binding.owner.clone(),
-                kind: binding.rule.kind,
-                level: binding.rule.level.clone(),
-            },
-            held: with == Stay::Held,
-        })
+        found
+            .map(|Clash { binding, with }| Rejection {
+                cause: Cause::Isolation {
+                    owner: binding.owner.clone(),
+                    kind: binding.rule.kind,
+                    level: binding.rule.level.clone(),
+                },
+                held: with == Stay::Held,
+            })
+            .or(capped)
     }
 
     /// Why `count` of this request's VMs do not fit on a host that isolation allows.

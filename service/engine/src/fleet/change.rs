@@ -11,6 +11,7 @@ use crate::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
 use crate::instance::Instance;
 use crate::interference::{Climate, Profile};
 use crate::isolation::{Owner, Project, Rule};
+use crate::open_pool::Ticket;
 use crate::oversell::Outlook;
 use crate::pinning::Agent;
 use crate::policy::Policy;
@@ -34,6 +35,8 @@ pub enum Change {
     Group(Name, Option<BTreeSet<ProjectId>>),
     Launches(ProjectId, Option<Arc<[Launch]>>),
     Project(ProjectId, Project),
+    /// By the id that its scheduler gave itself.
+    Ticket(uuid::Uuid, Option<Arc<Ticket>>),
 }
 
 impl Change {

@@ -120,6 +120,7 @@ impl HostState {
             && self.newness == other.newness
             && self.agent == other.agent
             && self.climate == other.climate
+            && self.is_open() == other.is_open()
     }
 
     pub(super) fn room(&self) -> Room {

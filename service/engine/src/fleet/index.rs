@@ -52,6 +52,8 @@ pub(crate) struct Index {
     pub stays: HashMap<TenantIx, u32>,
     pub flavors: Flavors,
     pub reserve_scopes: OnceLock<Vec<Scope>>,
+    /// Whether any host is in the open pool.
+    pub any_open: bool,
     /// How many VMs there are, and the sum of the times that they came.
     arrivals: (i64, i64),
     stale: Vec<usize>,

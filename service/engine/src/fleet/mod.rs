@@ -33,6 +33,7 @@ use crate::instance::Instance;
 use crate::interference::{Climate, Profile, Profiles};
 use crate::isolation::tenants::Tenants;
 use crate::isolation::{Owner, Project, Rule};
+use crate::open_pool::Ticket;
 use crate::oversell::Outlook;
 use crate::pinning::{Agent, Machine};
 use crate::policy::Policy;
@@ -60,6 +61,7 @@ pub struct Fleet {
     failures: HashMap<HostId, BuildFailures>,
     climates: HashMap<HostId, Arc<Climate>>,
     pub(crate) profiles: Profiles,
+    tickets: BTreeMap<uuid::Uuid, Arc<Ticket>>,
     agents: HashMap<HostId, Arc<Agent>>,
     /// Thousands of hosts are of a few models.
     machines: HashSet<Arc<Machine>>,
@@ -101,6 +103,7 @@ impl Default for Fleet {
             machines: Default::default(),
             climates: Default::default(),
             profiles: Default::default(),
+            tickets: Default::default(),
             instances: Default::default(),
             tombstones: Default::default(),
             holds: Default::default(),
@@ -119,8 +122,11 @@ impl Default for Fleet {
 impl Fleet {
     /// Adding or removing a host rebuilds the indexes, so do many in one call.
     pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
+        let mut reopened = false;
         for change in changes {
             self.version.0 += 1;
+            reopened |=
+                matches!(change, Change::Policy(..) | Change::Host(..) | Change::Ticket(..));
             match change {
                 Change::Policy(version, policy) => self.set_policy(version, policy),
                 Change::Host(id, host) => self.set_host(id, host),
@@ -138,6 +144,8 @@ impl Fleet {
                     self.reprice(id);
                 }
                 Change::Profile(name, profile) => self.profiles.set(name, profile),
+                Change::Ticket(id, Some(ticket)) => drop(self.tickets.insert(id, ticket)),
+                Change::Ticket(id, None) => drop(self.tickets.remove(&id)),
                 Change::Instance(id, instance) => self.set_instance(id, instance),
                 Change::Hold(id, hold) => self.set_hold(id, hold),
                 Change::Rules(owner, rules) => {
@@ -151,6 +159,9 @@ impl Fleet {
         }
         if std::mem::take(&mut self.reshaped) {
             self.reindex();
+        }
+        if reopened {
+            self.mark_open_hosts();
         }
         self.index.settle(&mut self.tenants);
     }
@@ -367,6 +378,10 @@ impl Fleet {
 
     pub fn rules_of(&self, owner: &Owner) -> impl Iterator<Item = &Rule> + use<'_> {
         self.tenants.rules.get(owner).into_iter().flatten().map(|binding| &binding.rule)
+    }
+
+    pub fn tickets(&self) -> &BTreeMap<uuid::Uuid, Arc<Ticket>> {
+        &self.tickets
     }
 
     pub fn profiles(&self) -> &BTreeMap<Name, Arc<Profile>> {

@@ -42,6 +42,9 @@ pub struct Rule {
     pub domains: BTreeSet<DomainId>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub groups: BTreeSet<Name>,
+    /// The most hosts that it may close to others. VMs that would take more are refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_hosts: Option<u32>,
     /// The project set it, and may see and change it. It sees none of the operator's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub self_service: bool,
@@ -57,8 +60,18 @@ impl Rule {
             projects,
             domains: BTreeSet::new(),
             groups: BTreeSet::new(),
+            max_hosts: None,
             self_service: false,
         }
+    }
+
+    pub fn is_below_host(&self) -> bool {
+        crate::pinning::Unit::named(self.level.as_str()).is_some()
+    }
+
+    /// Whether it closes whole hosts to projects at large.
+    pub fn locks_hosts(&self) -> bool {
+        self.kind != Kind::Enemies && !self.is_below_host()
     }
 
     /// `field` is where the rule stands in its document.
@@ -67,6 +80,11 @@ impl Rule {
             hierarchy.depth_of(&self.level).is_some(),
             format_args!("{field}.level"),
             format_args!("`{}` is not one of: {}", self.level, hierarchy.choices()),
+        )?;
+        Invalid::unless(
+            self.max_hosts.is_none_or(|most| most > 0 && self.locks_hosts()),
+            format_args!("{field}.max_hosts"),
+            "must be at least 1, on an `alone` or `friends` rule at the host's level or above",
         )?;
         let lists = self.projects.len() + self.domains.len() + self.groups.len() > 0;
         let problem = match self.kind {

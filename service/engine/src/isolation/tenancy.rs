@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Depth;
 use super::tenants::{Binding, Sieve, Tenant, TenantIx, Tenants};
+use super::{Depth, Kind};
 
 /// With more present than this, a sieve is too full to be worth clearing.
 const MOST_SIFTED: usize = 128;
@@ -41,18 +41,14 @@ pub(crate) struct Tenancy {
     /// Those present with a rule that applies here and that a newcomer cannot know of, sorted by
     /// project so that every replica blames the same rule.
     guards: Vec<TenantIx>,
+    /// It is a host of the open pool, or has one.
+    pub is_open: bool,
 }
 
 impl Tenancy {
     pub fn new(depth: Depth, host_depth: Depth) -> Self {
-        let (present, guards) = Default::default();
-        Self {
-            depth,
-            host_depth, divisible: false,
-            present,
-            sieve: Sieve::default(),
-            guards,
-        }
+        let (present, sieve, guards) = Default::default();
+        Self { depth, host_depth, divisible: false, is_open: false, present, sieve, guards }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -97,6 +93,20 @@ impl Tenancy {
         if arrived || left {
             self.reguard(tenant, tenants);
         }
+    }
+
+    /// `sorted` is in the order of its indexes.
+    pub fn has_any(&self, sorted: &[TenantIx], counting: Stay) -> bool {
+        match sorted {
+            [only] => (self.present.get(only))
+                .is_some_and(|presence| counting == Stay::Held || presence.residents > 0),
+            _ => self.tenants(counting).any(|ix| sorted.binary_search(&ix).is_ok()),
+        }
+    }
+
+    /// The rules that those present bring here, in no particular order.
+    pub fn rules<'a>(&'a self, tenants: &'a Tenants) -> impl Iterator<Item = &'a Arc<Binding>> {
+        self.present.keys().flat_map(|ix| self.rules_of(&tenants[*ix]))
     }
 
     /// Catches up with the tenants whose rules have changed.

@@ -58,16 +58,20 @@ impl Binding {
 
     /// Whether a project that this rule binds must keep away from `other`, a different project.
     pub fn forbids(&self, other: &Tenant) -> bool {
+        !other.exempt && self.would_forbid(other)
+    }
+
+    /// The same, were no project exempt.
+    pub fn would_forbid(&self, other: &Tenant) -> bool {
         let listed = || {
             self.listed.contains(&other.ix)
                 || other.domain().is_some_and(|domain| self.rule.domains.contains(domain))
                 || other.groups.iter().any(|group| self.rule.groups.contains(group))
         };
-        !other.exempt
-            && match self.rule.kind {
-                Kind::Alone | Kind::Friends => !other.is_part_of(&self.owner) && !listed(),
-                Kind::Enemies => listed(),
-            }
+        match self.rule.kind {
+            Kind::Alone | Kind::Friends => !other.is_part_of(&self.owner) && !listed(),
+            Kind::Enemies => listed(),
+        }
     }
 }
 
@@ -142,6 +146,15 @@ impl Tenants {
 
     pub fn iter(&self) -> impl Iterator<Item = &Tenant> {
         self.all.iter()
+    }
+
+    /// The projects that an owner's rules bind, in the order of their indexes.
+    pub fn party<'a>(&'a self, owner: &'a Owner) -> impl Iterator<Item = &'a Tenant> {
+        let (itself, others) = match owner {
+            Owner::Project(id) => (self.get(id), &[][..]),
+            _ => (None, &self.all[..]),
+        };
+        itself.into_iter().chain(others.iter().filter(move |tenant| tenant.is_part_of(owner)))
     }
 
     pub fn any_rule_at(&self, depth: Depth) -> bool {

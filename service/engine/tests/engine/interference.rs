@@ -142,7 +142,8 @@ fn waiting(waits: &[f64]) -> Option<Expiring<Contention>> {
 fn lasting_contention_turns_vms_away_by_default_until_it_expires() {
     assert_eq!(waiting(&[0.0, 0.0, 0.4]), None, "a spike");
     let mut cloud = Cloud::flat(3);
-    cloud.run("p", size(4, 8), 0);
+    cloud.run("p", size(1, 2), 0);
+    cloud.run("p", size(1, 2), 0);
     cloud.run("p", size(1, 2), 1);
     let request = cloud.request("p", size(1, 2));
     assert_eq!(cloud.best(&request), 0);

@@ -6,14 +6,16 @@ mod random;
 mod records;
 
 mod capacity;
+mod dedicated;
 mod evidence;
 mod heteroscore;
 mod interference;
 mod isolation;
-mod pinning;
 mod moves;
-mod planned;
 mod neighbours;
+mod open_pool;
+mod pinning;
+mod planned;
 mod preferences;
 mod properties;
 mod reserve;

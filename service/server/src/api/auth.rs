@@ -25,6 +25,7 @@ fn allows(role: &Role, method: &Method, route: &str) -> bool {
             method == Method::POST
         }
         (Role::Samples(_), "/v1/agent") => true,
+        (Role::Scheduler, "/v1/open-pool/sync") => true,
         (Role::Tenant { is_member, .. }, "/v1/projects/{id}/isolation") => reads || *is_member,
         _ => false,
     }

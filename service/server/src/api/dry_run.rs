@@ -19,7 +19,6 @@ use super::extract::Body;
 use super::policy_history::{Difference, differences};
 use super::{State, policy};
 use crate::app::App;
-use crate::store::Unavailable;
 use crate::store::decisions::{self, Filter, StoredDecision};
 
 const MOST_DECISIONS: u32 = 2000;
@@ -126,9 +125,7 @@ pub async fn replay_under<const N: usize>(
     policies: [Arc<Policy>; N],
     boots: &[StoredDecision],
 ) -> Result<[Replayed; N]> {
-    let turn =
-        tokio::time::timeout(std::time::Duration::from_secs(5), app.replaying.clone().lock_owned());
-    let turn = turn.await.map_err(|_| Unavailable::Overloaded)?;
+    let turn = app.turn_to_replay().await?;
     let (store, boots) = (app.store.clone(), boots.iter().map(request).collect::<Vec<_>>());
     let work = move || {
         let (_turn, fleet) = (turn, store.read(Clone::clone));

@@ -7,6 +7,7 @@ use berth_engine::Invalid;
 use berth_engine::fleet::{Change, Fleet};
 use berth_engine::ids::{DomainId, Name, ProjectId};
 use berth_engine::isolation::{Owner, Rule};
+use berth_engine::open_pool;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -35,6 +36,10 @@ pub struct Rules {
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "ignored")]
     #[schema(read_only)]
     not_enforced: Option<String>,
+    /// Berth applies them, and a scheduler that has yet to learn them could break them in an outage.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "ignored")]
+    #[schema(read_only)]
+    pending: Option<bool>,
 }
 
 fn ignored<'de, D: serde::Deserializer<'de>, T>(field: D) -> Result<Option<T>, D::Error> {
@@ -45,12 +50,20 @@ async fn caveat(app: &App) -> Result<Option<String>> {
     Ok(app.caveat(schedulers::enforcement(&app.schedulers.active().await?)).map(Into::into))
 }
 
+/// `rules` are those that the caller can see.
+fn pending(app: &App, owner: &Owner, rules: &[Rule]) -> Option<bool> {
+    let is_pending = || app.store.read(open_pool::pending).contains_key(owner);
+    (!rules.is_empty() && is_pending()).then_some(true)
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct OwnedRules {
     owner: Owner,
     rules: Vec<Rule>,
     /// The owner and those listed that Keystone no longer has. Their VMs are still covered.
     deleted_projects: BTreeSet<ProjectId>,
+    /// A scheduler of the open pool has yet to learn them.
+    pending: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -85,11 +98,17 @@ pub async fn list(
         let owners: BTreeSet<&Owner> =
             fleet.rules().filter(names_it).map(|(owner, _)| owner).collect();
         let (owners, next) = paging.cut(owners, ToString::to_string)?;
+        let pending = open_pool::pending(fleet);
         let describe = |owner: &Owner| {
             let rules: Vec<Rule> = fleet.rules_of(owner).cloned().collect();
             let (mut deleted_projects, _) = named_by(owner, &rules);
             deleted_projects.retain(|id| fleet.project(id).is_some_and(|project| project.deleted));
-            OwnedRules { owner: owner.clone(), rules, deleted_projects }
+            OwnedRules {
+                owner: owner.clone(),
+                rules,
+                deleted_projects,
+                pending: pending.contains_key(owner),
+            }
         };
         Ok(Json(AllRules {
             owners: owners.into_iter().map(describe).collect(),
@@ -138,7 +157,12 @@ fn tagged(shown: Rules) -> Versioned<Rules> {
 
 async fn show(app: &App, role: &Role, owner: &Owner) -> Result<Rules> {
     let rules = app.store.read_latest(|fleet| self_service::visible(fleet, role, owner)).await??;
-    Ok(Rules { rules, violations: None, not_enforced: caveat(app).await? })
+    Ok(Rules {
+        pending: pending(app, owner, &rules),
+        rules,
+        violations: None,
+        not_enforced: caveat(app).await?,
+    })
 }
 
 async fn replace(
@@ -165,13 +189,14 @@ async fn replace(
         self_service::visible(txn.fleet(), &as_role, &whose)
     });
     let rules = write.await??;
+    let pending = pending(app, &owner, &rules);
     // A project that could see these could find out who shares its hosts.
     let audit = if role.sees_all() { Some(app.audit(Some(owner)).await) } else { None };
     let violations = audit.map(|found| found.violations.iter().map(Into::into).collect());
-    Ok(Rules { rules, violations, not_enforced })
+    Ok(Rules { rules, violations, not_enforced, pending })
 }
 
-fn validate(fleet: &Fleet, owner: &Owner, rules: &[Rule]) -> Result<()> {
+pub(super) fn validate(fleet: &Fleet, owner: &Owner, rules: &[Rule]) -> Result<()> {
     Invalid::unless(
         rules.len() <= MOST_RULES,
         "rules",
@@ -192,7 +217,12 @@ fn validate(fleet: &Fleet, owner: &Owner, rules: &[Rule]) -> Result<()> {
     Ok(())
 }
 
-async fn ask_keystone(app: &App, owner: &Owner, rules: &[Rule], old: &[Rule]) -> Result<()> {
+pub(super) async fn ask_keystone(
+    app: &App,
+    owner: &Owner,
+    rules: &[Rule],
+    old: &[Rule],
+) -> Result<()> {
     let (old_projects, old_domains) = named_by(owner, old);
     let (mut own_project, mut domains) = (BTreeSet::new(), Vec::new());
     match owner {

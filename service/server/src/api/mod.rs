@@ -3,6 +3,7 @@
 mod agents;
 mod auth;
 mod decisions;
+mod dedicated;
 mod dry_run;
 mod emergency;
 mod error;
@@ -17,6 +18,7 @@ mod interference;
 mod inventory;
 mod isolation;
 mod known;
+mod open_pool;
 mod paging;
 mod plans;
 mod policy;
@@ -31,6 +33,7 @@ mod scope;
 mod seekers;
 mod self_service;
 mod shadow;
+mod statement;
 mod status;
 mod tokens;
 mod versions;
@@ -88,6 +91,11 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(isolation::of_project, isolation::set_for_project))
             .routes(routes!(isolation::of_domain, isolation::set_for_domain))
             .routes(routes!(isolation::of_group, isolation::set_for_group))
+            .routes(routes!(dedicated::list))
+            .routes(routes!(statement::show))
+            .routes(routes!(open_pool::show))
+            .routes(routes!(open_pool::sync))
+            .routes(routes!(open_pool::retire))
             .routes(routes!(projects::list))
             .routes(routes!(groups::list))
             .routes(routes!(groups::show, groups::replace, groups::delete))

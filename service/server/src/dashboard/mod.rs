@@ -29,7 +29,7 @@ const ASSETS: &[(&str, &str, &str)] = assets! {
         "pages/host.js", "pages/login.js", "pages/neighbours.js",
         "pages/policy.js", "pages/reference.js",
         "outcome.js", "pages/plans.js", "pages/reserve.js", "pages/violations.js",
-        "pages/interference.js";
+        "pages/interference.js", "pages/dedicated.js";
 };
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -70,7 +70,7 @@ fn plan(
         cpu,
         ram,
         claimed,
-        guarded: context.guarded,
+        guarded: context.guarded && !state.is_open(),
         loosest_level: context.loosest_level,
         now: context.now,
     })

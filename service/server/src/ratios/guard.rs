@@ -14,7 +14,11 @@ use crate::store::decisions::{OnOutage, Shim, ShimMode, first_id_at};
 /// A decision older than this no longer says how the shim is set up.
 const OLDEST_EVIDENCE_S: i64 = 24 * 3600;
 const MOST_DECISIONS: i64 = 1000;
-const GUARDING: Shim = Shim { mode: ShimMode::Enforce, on_outage: OnOutage::Refuse };
+
+/// The hosts of the open pool are never guarded, and each host's own plan sees to that.
+fn guards(shim: &Shim) -> bool {
+    shim.mode == ShimMode::Enforce && shim.on_outage != OnOutage::Pass
+}
 
 pub async fn is_guarded(app: &App, now: Timestamp) -> Result<bool> {
     let pool = app.store.pool();
@@ -30,7 +34,7 @@ pub async fn is_guarded(app: &App, now: Timestamp) -> Result<bool> {
     let Some((_, last)) = latest.first() else { return Ok(false) };
     // A doubt lasts for the stated time, and then until a good decision follows it.
     let since = (now.0 - app.settings.ratios.doubt_s.0.as_secs() as i64).min(*last);
-    if latest.iter().any(|(shim, made_at)| *made_at >= since && shim.0 != GUARDING) {
+    if latest.iter().any(|(shim, made_at)| *made_at >= since && !guards(shim)) {
         return Ok(false);
     }
     if app.follower.is_none() {

@@ -60,6 +60,8 @@ pub enum OnOutage {
     #[default]
     Refuse,
     Pass,
+    /// Unprotected projects boot in the open pool.
+    OpenPool,
 }
 
 /// How the calling shim is set up.

@@ -32,7 +32,7 @@ async fn each_scope_reaches_its_own_routes_and_no_other() {
         let allowed = [
             (&admin, true),
             (&reader, harmless || (method == "GET" && template != "/v1/tokens")),
-            (&scheduler, call == "POST /v1/decisions"),
+            (&scheduler, ["POST /v1/decisions", "POST /v1/open-pool/sync"].contains(&&*call)),
             (&agent, call == "POST /v1/samples" || template == "/v1/agent"),
         ];
         let path = template.replace("{id}", &uuid(1)).replace("{uuid}", &uuid(1));

@@ -4,5 +4,3 @@ pub mod corun;
 pub mod perf;
 pub mod placement;
 pub mod study;
-#[cfg(test)]
-mod tests;

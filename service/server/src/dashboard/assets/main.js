@@ -8,6 +8,7 @@ import { count, time, whole } from "./format.js";
 import capacity from "./pages/capacity.js";
 import decision from "./pages/decision.js";
 import decisions from "./pages/decisions.js";
+import dedicated from "./pages/dedicated.js";
 import fleet from "./pages/fleet.js";
 import host from "./pages/host.js";
 import interference from "./pages/interference.js";
@@ -21,7 +22,7 @@ import violations from "./pages/violations.js";
 
 const STATUS_EVERY_MS = 30_000;
 const PAGES = new Map(
-  Object.entries({ fleet, host, decisions, decision, violations, capacity, reserve, plans, interference, policy, api: reference }),
+  Object.entries({ fleet, host, decisions, decision, violations, capacity, reserve, plans, dedicated, interference, policy, api: reference }),
 );
 PAGES.set("neighbours", neighbours);
 const TABS = new Map(Object.entries({ host: "fleet", decision: "decisions" }));

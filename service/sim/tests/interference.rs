@@ -1,7 +1,9 @@
+//! Reading perf output, fitting on it, and the interference study.
+
 use berth_engine::interference::{IndexModel, Reading};
 
-use super::perf::{self, Machine, Run};
-use super::{corun, placement, study};
+use berth_sim::interference::perf::{self, Machine, Run};
+use berth_sim::interference::{corun, placement, study};
 
 const FOUR: Machine = Machine { cores: Some(4), mhz: None };
 const PLAIN: &str = "# started on Monday\n\n\
