@@ -33,3 +33,18 @@ def test_a_cap_holds_through_a_burst_and_the_statement_shows_a_forced_boot(cloud
     assert 0 < statement["dedicated_host_hours"] < statement["host_hours"]
     for secret in [shop.id, intruder.id, *(host.name for host in hosts)]:
         assert secret not in str(statement)
+
+
+def test_a_preview_gives_the_moves_and_the_cost_and_changes_nothing(cloud, berth):
+    cloud.use(2)
+    bank, shop = cloud.projects("bank", "shop")
+    own, _, _ = bank.boot(), shop.boot(), shop.boot()
+    berth.catch_up(cloud)
+
+    preview = berth.post("/v1/isolation/preview", {"owner": {"project": bank.id}, "rules": [alone()]})
+
+    (move,) = preview["moves"]
+    assert move["instance"] == own.id
+    assert (preview["hosts_in_use"], preview["hosts_in_use_after"]) == (1, 2)
+    assert preview["locks_after"][0]["hosts"] == [move["to"]]
+    assert (berth.rules(bank), own.migrations()) == ([], [])

@@ -11,7 +11,7 @@ use crate::app::App;
 use crate::clock;
 
 /// Stores one part of each host's climate, where it has changed by enough. A calm fleet costs no write.
-async fn publish<T: Copy + Send + 'static>(
+pub async fn publish<T: Copy + Send + 'static>(
     app: &App,
     mut news: Vec<(HostId, T)>,
     set: fn(&mut Climate, T),

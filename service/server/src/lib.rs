@@ -7,6 +7,7 @@ mod app;
 mod climate;
 mod clock;
 pub mod cloud;
+mod counters;
 mod dashboard;
 pub mod doctor;
 mod flavor;

@@ -20,6 +20,10 @@ fn runs_become_profiles_and_rules_become_statements() {
     user.exits(3, "interference record h1 --seconds 0");
 
     user.exits(2, "isolation add bank enemies shop --max-hosts 2");
+    let preview = user.json("isolation add bank alone --preview");
+    let figures = ["violations", "violations_after", "hosts_in_use", "hosts_in_use_after"];
+    assert_eq!(figures.map(|key| preview[key].as_u64()), [1, 0, 1, 2].map(Some), "{preview}");
+    assert_eq!(user.json("status")["rules"], 0);
     user.ok("isolation add bank alone --max-hosts 2");
     assert!(user.ok("dedicated list -f csv").contains("\nbank,alone,host,1,2,1,"));
     user.ok("isolation remove bank alone --max-hosts 2");

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use super::cfa::Fit;
 use super::{Distribution, dot, mean};
 use crate::Invalid;
+use crate::pinning::wire::GuestReading;
 
 /// The hardware events of a [`Reading`], as `perf` names them.
 pub const EVENTS: [&str; 9] = [
@@ -35,6 +36,28 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// From an agent. `None` if it has not measured the guest's CPU use. Absurd counts are left out.
+    pub fn of(guest: &GuestReading) -> Option<Self> {
+        let sane = |value: Option<f64>| value.filter(|value| (0.0..=1e20).contains(value));
+        let (seconds, it) = (sane(guest.seconds)?, guest.counters.unwrap_or_default());
+        let events = [
+            it.instructions,
+            it.cache_references,
+            it.branches,
+            it.llc_loads,
+            it.llc_stores,
+            it.cache_misses,
+            it.branch_misses,
+            it.llc_load_misses,
+            it.llc_store_misses,
+        ];
+        Some(Self {
+            busy_cores: sane(guest.cpu_cores).filter(|_| seconds >= 1e-3)?,
+            faults_per_s: sane(it.page_faults).map(|faults| faults / seconds),
+            events: events.map(sane),
+        })
+    }
+
     /// The logarithms of v1 to v8: four kinds of reference per instruction, then their miss rates.
     /// An event that never happened counts as half of one, since 0 has no logarithm.
     pub fn log_ratios(&self) -> [Option<f64>; 8] {

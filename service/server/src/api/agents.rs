@@ -65,6 +65,7 @@ pub async fn report(
     if is_news {
         app.store.write(move |txn| txn.apply(agents::news(txn.fleet(), id, &report))).await?;
     }
+    crate::counters::observe(&app, id, &report).await.map_err(ApiError::unavailable)?;
     let orders = app.store.read(|fleet| Some(pinning::orders(fleet, fleet.host(id)?)));
     orders.map(Json).ok_or_else(|| no_host(id))
 }

@@ -20,6 +20,7 @@ fn allows(role: &Role, method: &Method, route: &str) -> bool {
         (Role::Reader, "/v1/tokens") => false,
         (Role::Reader, "/v1/what-if" | "/v1/policy/dry-run") => true,
         (Role::Reader, "/v1/reserve/what-if") => true,
+        (Role::Reader, "/v1/isolation/preview") => true,
         (Role::Reader, _) => reads,
         (Role::Scheduler, "/v1/decisions") | (Role::Samples(_), "/v1/samples") => {
             method == Method::POST

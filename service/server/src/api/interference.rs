@@ -5,8 +5,11 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::StatusCode;
 use berth_engine::fleet::{Change, Fleet, HostState};
-use berth_engine::ids::{HostId, Name};
-use berth_engine::interference::{Attachments, Contention, Indices, Pressure, Profile};
+use berth_engine::ids::{HostId, InstanceId, Name};
+use berth_engine::interference::{Attachments, Contention, Indices, Pressure, Profile, Reading};
+use berth_engine::pinning::wire::GuestReading;
+use berth_engine::size::Cores;
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -14,7 +17,7 @@ use super::error::{ApiError, Result};
 use super::extract::{Body, Id, Query};
 use super::paging::Paging;
 use super::{State, known};
-use crate::clock;
+use crate::{agents, clock};
 
 const MOST_PROFILES: usize = 1000;
 
@@ -70,6 +73,40 @@ pub async fn hosts(app: State, Query(paging): Query<Paging>) -> Result<Json<Host
         Ok(Json(HostClimates { predict: policy.predict, tolerance: policy.tolerance, hosts, next }))
     });
     page.await?
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct CountedGuest {
+    instance: InstanceId,
+    seconds: f64,
+    reading: Reading,
+    indices: Indices,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct HostCounters {
+    cores: Cores,
+    received_at: DateTime<Utc>,
+    /// Guests take turns at the hardware counters, so only some have them in any one report.
+    guests: Vec<CountedGuest>,
+}
+
+/// Shows what a host's agent last counted of each VM, and the indices that follow.
+#[utoipa::path(get, path = "/v1/interference/hosts/{uuid}", params(("uuid" = HostId, Path)), responses((status = OK, body = HostCounters)))]
+pub async fn counters(app: State, Id(id): Id<HostId>) -> Result<Json<HostCounters>> {
+    let report = agents::report(app.store.pool(), id).await?;
+    let known = app.store.read(|fleet| Some((fleet.host(id)?.host.cores, fleet.policy().clone())));
+    let Some(((report, received_at, _), (cores, policy))) = report.zip(known) else {
+        return Err(ApiError::not_found(format_args!("no agent has reported from host {id}")));
+    };
+    let model = policy.interference.indices.clone().unwrap_or_default();
+    let describe = |guest: &GuestReading| {
+        let reading = Reading::of(guest)?;
+        let indices = model.indices(&reading, cores.into());
+        Some(CountedGuest { instance: guest.instance, seconds: guest.seconds?, reading, indices })
+    };
+    let guests = report.guests.iter().filter_map(describe).collect();
+    Ok(Json(HostCounters { cores, received_at, guests }))
 }
 
 #[derive(Serialize, ToSchema)]

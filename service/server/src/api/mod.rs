@@ -24,6 +24,7 @@ mod plans;
 mod policy;
 mod policy_history;
 mod prefer;
+mod preview;
 mod projects;
 mod ratios;
 mod reserve;
@@ -85,12 +86,14 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(agents::orders, agents::report))
             .routes(routes!(inventory::replace).layer(DefaultBodyLimit::max(LARGEST_INVENTORY)))
             .routes(routes!(interference::hosts))
+            .routes(routes!(interference::counters))
             .routes(routes!(interference::list))
             .routes(routes!(interference::show, interference::replace, interference::delete))
             .routes(routes!(isolation::list))
             .routes(routes!(isolation::of_project, isolation::set_for_project))
             .routes(routes!(isolation::of_domain, isolation::set_for_domain))
             .routes(routes!(isolation::of_group, isolation::set_for_group))
+            .routes(routes!(preview::show))
             .routes(routes!(dedicated::list))
             .routes(routes!(statement::show))
             .routes(routes!(open_pool::show))

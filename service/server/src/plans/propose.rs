@@ -53,19 +53,26 @@ impl Draft {
         self
     }
 
-    fn finish(mut self) -> (Proposal, Gain) {
+    fn finish(mut self) -> (Proposal, Gain, Fleet) {
         let (moves, drained) = (&self.proposal.moves, self.aim.hosts());
         let gain = moves::gain(&mut self.fleet, &self.constraints, moves, drained);
-        (self.proposal, gain)
+        (self.proposal, gain, self.fleet)
     }
 }
 
 /// With `anywhere`, a VM that fits nowhere else may leave its zone and its aggregates.
 pub async fn work_out(app: &App, aim: Aim, anywhere: bool) -> Result<(Proposal, Gain)> {
     let _turn = app.replaying.lock().await;
-    let constraints = Constraints { may_cross_fences: anywhere, ..facts::of_hosts(app).await? };
     let store = app.store.clone();
     let fleet: Fleet = spawn_blocking(move || store.read(Clone::clone)).await?;
+    let (proposal, gain, fleet) = work_out_on(app, fleet, aim, anywhere).await?;
+    spawn_blocking(move || drop(fleet)).await?;
+    Ok((proposal, gain))
+}
+
+/// The same on the caller's copy, which comes back as the moves would leave it.
+pub async fn work_out_on(app: &App, fleet: Fleet, aim: Aim, anywhere: bool) -> Result<(Proposal, Gain, Fleet)> {
+    let constraints = Constraints { may_cross_fences: anywhere, ..facts::of_hosts(app).await? };
     let residents =
         aim.hosts().iter().filter_map(|id| fleet.host(*id)).flat_map(|it| it.residents());
     let mut unknown: Vec<InstanceId> = residents.map(|vm| vm.instance).collect();

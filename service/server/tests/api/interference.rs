@@ -67,3 +67,43 @@ async fn profiles_are_checked_attached_once_and_kept() {
     berth.ok("DELETE", &at("db"), "").await;
     assert_eq!(berth.send("GET", &at("db"), "").await.0, 404);
 }
+
+/// The counters are synthetic.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agents_counters_turn_a_sensitive_image_away_once_the_policy_predicts() {
+    let berth = Berth::start().await;
+    let noisy = resident("a", 1);
+    berth.set_fleet(2, &[noisy.clone(), resident("a", 1), resident("a", 2)]).await;
+    let model = |misses: f64| json!({"intercept": 1, "own": [0, 0, 0, 0], "neighbour": [0, 0, 0, misses]});
+    let touchy = with(profile(json!({"images": ["db"]})), json!({"slowdown": model(1.0)}));
+    berth.ok("PUT", "/v1/interference/profiles/db", touchy).await;
+    let predict = json!({"interference": {"predict": true, "slowdown": model(0.0)}});
+    berth.ok("PATCH", "/v1/policy", predict).await;
+
+    let wanted = json!({"name": "h01", "scope": "samples", "host": uuid(1)});
+    let token = berth.ok("POST", "/v1/tokens", wanted).await["token"].take();
+    let counters = json!({
+        "instructions": 1e9, "cache_references": 1e7, "cache_misses": 1e7, "branches": 1e8,
+        "branch_misses": 1e6, "llc_loads": 1e6, "llc_load_misses": 1e5, "llc_stores": 1e5,
+        "llc_store_misses": 1e4,
+    });
+    let cores: Vec<String> = (0..8).map(|cpu| cpu.to_string()).collect();
+    let report = json!({
+        "version": "1", "interval_s": 300, "pins": false, "isolates": false,
+        "machine": {"shared": "0-7", "sockets": ["0-7"], "nodes": ["0-7"], "cores": cores},
+        "layout": {"fit": "whole", "pools": []},
+        "guests": [{"instance": noisy["uuid"], "seconds": 10, "cpu_cores": 4, "counters": counters}],
+    });
+    let request = berth.request("PUT", "/v1/agent").header("X-Auth-Token", token.as_str().unwrap());
+    assert_eq!(request.json(&report).send().await.unwrap().status(), 200);
+
+    let counted = berth.get(&format!("/v1/interference/hosts/{}", uuid(1))).await;
+    assert_eq!(counted["guests"][0]["indices"]["misses"], 1.0);
+    for (image, host, note) in [("db", 2, "h02 has no counters"), ("web", 1, "the counters of h01")] {
+        let fields = json!({"image": image, "shim": {"mode": "shadow"}, "spares": 0});
+        let id = berth.decide(&with(boot("a", 2), fields)).await["id"].take();
+        let decision = berth.get(&format!("/v1/decisions/{}", id.as_str().unwrap())).await;
+        assert_eq!(shortlist(&decision), [host]);
+        assert!(decision["notes"].to_string().contains(note), "{decision}");
+    }
+}
