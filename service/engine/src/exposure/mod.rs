@@ -86,7 +86,7 @@ impl ExposurePolicy {
 impl Policy {
     /// This policy with the defences against co-location on. `docs/exposure.md` has their cost.
     pub fn hardened(mut self) -> Self {
-        self.exposure.lanes = 24;
+        self.exposure.lanes = 16;
         self.exposure.hide_others(0.5);
         self.weights.set("keyed_choice", 0.1);
         // Each weighs less than an empty host, so that neither opens one.
