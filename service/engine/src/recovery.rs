@@ -62,12 +62,20 @@ impl Recovery {
         let mut plan = oversell::plan(inputs);
         let before = inputs.host.capacity.outlook;
         let was_measured = before.cpu.limit.is_some_and(|limit| limit >= plan.cpu.settings.max);
-        let is_worse = match plan.cpu.status {
-            Status::Measured => true,
-            Status::Retreating => inputs.history.is_fresh(inputs.policy, Resource::Cpu, inputs.now),
+        let is_storm = match plan.cpu.status {
+            // The storm also teaches the fleet to expect more of every VM, on hosts that took none.
+            Status::Measured => {
+                self.is_arriving_at(inputs) || plan.cpu.basis.recent <= before.cpu.peak
+            }
+            Status::Retreating => {
+                self.is_arriving_at(inputs)
+                    && inputs.history.is_fresh(inputs.policy, Resource::Cpu, inputs.now)
+            }
             _ => false,
         };
-        if was_measured && is_worse && self.is_arriving_at(inputs) {
+        let is_recovering =
+            self.active.is_some_and(|(first, _)| inputs.now.seconds_since(first) <= LONGEST_S);
+        if is_recovering && was_measured && is_storm {
             // The earlier forecast still charges each arrival, as a newcomer.
             let held = oversell::plan_for(inputs, before).cpu;
             if held.advised >= plan.cpu.advised {
@@ -76,7 +84,12 @@ impl Recovery {
             }
         }
         let cpu = &mut plan.cpu;
-        if self.in_emergency && cpu.settings.mode == Mode::Apply && cpu.physical > 0.0 {
+        // Only where the filter keeps boots out of the room, even while Berth is down.
+        if self.in_emergency
+            && inputs.guarded
+            && cpu.settings.mode == Mode::Apply
+            && cpu.physical > 0.0
+        {
             // Placement must offer the host. The forecast's own limit still binds every boot.
             (cpu.advised, cpu.limited_by) =
                 (cpu.advised.max(cpu.settings.max), Some(Limit::Emergency));
@@ -86,12 +99,11 @@ impl Recovery {
         plan
     }
 
-    fn is_arriving_at(&self, Inputs { host, now, .. }: &Inputs) -> bool {
+    fn is_arriving_at(&self, Inputs { host, .. }: &Inputs) -> bool {
         self.active.is_some_and(|(first, _)| {
             // The first to arrive may have come before the pass that noticed.
             let is_new = |since: Timestamp| first.seconds_since(since) <= QUIET_S;
-            now.seconds_since(first) <= LONGEST_S
-                && (!host.holds.is_empty() || host.residents.iter().any(|vm| is_new(vm.since)))
+            !host.holds.is_empty() || host.residents.iter().any(|vm| is_new(vm.since))
         })
     }
 }

@@ -89,9 +89,11 @@ async fn propose(session: &Session, mut body: Value, how: Proposing) -> Result<(
     body["anywhere"] = json!(how.anywhere.then_some(true));
     let plan: Value = session.client.call(Method::POST, "/v1/plans", Some(&body)).await?;
     if how.apply {
-        return apply(session, &text(&plan["id"]), Running { at_once: None, wait: true }).await;
+        warning(&plan).into_iter().for_each(output::note);
+        apply(session, &text(&plan["id"]), Running { at_once: None, wait: true }).await?;
+    } else {
+        show(session, &plan).await?;
     }
-    show(session, &plan).await?;
     let blocked = items(&plan["blocked"]).len();
     Exit::Problem.unless(blocked == 0, format!("{blocked} of the VMs cannot be moved"))
 }
@@ -149,7 +151,6 @@ async fn show(session: &Session, plan: &Value) -> Result<()> {
     let mut view = View::of(plan).fields(keyed(&named, &["id", "kind", "state", "drain", "error"]));
     view =
         with_outcome(view.table(&columns, rows(&named["moves"], &columns)), &named, session.format);
-    let evacuates = items(&plan["moves"]).iter().any(|step| step["purpose"] == "evacuate");
     let has_work = !items(&plan["moves"]).is_empty() || plan["kind"] == "drain";
     let note = match plan["state"].as_str() {
         Some("proposed") if !has_work => Some("No move would help.".into()),
@@ -162,9 +163,13 @@ async fn show(session: &Session, plan: &Value) -> Result<()> {
         ),
         _ => None,
     };
-    let warning = (evacuates && plan["state"] == "proposed")
-        .then_some("An evacuation rebuilds its VM, and what was on local disks is lost.");
-    view.notes(warning).notes(note).print(session.format)
+    view.notes(warning(plan)).notes(note).print(session.format)
+}
+
+fn warning(plan: &Value) -> Option<&'static str> {
+    let evacuates = items(&plan["moves"]).iter().any(|step| step["purpose"] == "evacuate");
+    (evacuates && plan["state"] == "proposed")
+        .then_some("An evacuation rebuilds its VM, and what was on local disks is lost.")
 }
 
 /// Adds the VMs that are blocked, and the gain.

@@ -24,6 +24,10 @@ impl Capacity {
         others.chain([vcpus, pools, ram, forecast.cpu, forecast.ram]).fold(0.0, f64::max).min(1.0)
     }
 
+    pub(crate) fn forecast_binds(&self) -> bool {
+        self.mode == Mode::Apply
+    }
+
     /// The cores that the filter charges for a dynamic vCPU that has just come.
     fn newcomer_share(&self) -> f64 {
         let cpu = &self.outlook.cpu;

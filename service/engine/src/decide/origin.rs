@@ -16,7 +16,7 @@ use crate::size::Size;
 
 #[derive(Default)]
 pub(crate) struct Origin {
-    /// The host that it is on, if it moves at its present size.
+    /// The host that it is on, if leaving it frees as much room for others as the VM takes.
     source: Option<usize>,
     /// Its host is down.
     pub is_evacuated: bool,
@@ -33,10 +33,17 @@ impl Origin {
         let at = place.and_then(|place| fleet.index.positions.get(&place.host).copied());
         let host = at.map(|at| &fleet.hosts()[at].host);
         let is_displaced = host.is_some_and(|host| !host.is_in_service());
+        let respects_reserves = !is_displaced && !fleet.policy().reserves.is_empty();
+        let frees_room = |at: &usize| {
+            let source = &fleet.hosts()[*at];
+            place.is_some_and(|it| it.size.same_flavor(&request.size))
+                && !source.tenancy.is_exclusive(&fleet.tenants)
+                && source.capacity.share_taken(source.settled()) < 1.0
+        };
         Self {
-            source: at.filter(|_| place.is_some_and(|it| it.size.same_flavor(&request.size))),
+            source: at.filter(|at| respects_reserves && frees_room(at)),
             is_evacuated: host.is_some_and(|host| host.is_down),
-            respects_reserves: !is_displaced && !fleet.policy().reserves.is_empty(),
+            respects_reserves,
             ignores_cpu_forecast: is_displaced && fleet.policy().in_emergency(request.now),
             ..Self::default()
         }

@@ -1,5 +1,7 @@
 //! What a plan would change.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -8,7 +10,7 @@ use super::strain::Strain;
 use super::{Constraints, Move, carry_out};
 use crate::audit::Audit;
 use crate::fleet::Fleet;
-use crate::ids::HostId;
+use crate::ids::{HostId, Name};
 use crate::reserve::{self, ReserveState};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -38,17 +40,25 @@ pub fn gain(
 ) -> Gain {
     let strains: Vec<Strain> =
         fleet.hosts().iter().map(|host| Strain::of(host, constraints)).collect();
-    let tally = |fleet: &Fleet| {
+    let tally = |fleet: &Fleet, made: &[Move]| {
+        // Below the host, the audit goes by what the agent reads back, and it has yet to pin these.
+        let targets = made.iter().filter_map(|step| fleet.host(step.to));
+        let dividing: BTreeSet<&Name> =
+            targets.filter(|it| it.tenancy.divisible).map(|it| &it.host.name).collect();
+        let mut violations = Audit::gather(fleet, None).run().violations;
+        violations.retain(|it| {
+            fleet.policy().levels().contains(&it.level) || !dividing.contains(&it.domain)
+        });
         let (verdicts, hosts) = (reserve::verdicts(fleet), fleet.hosts().iter().zip(&strains));
         Tally {
-            violations: Audit::gather(fleet, None).run().violations.len(),
+            violations: violations.len(),
             overloaded_hosts: hosts.filter(|(host, it)| it.excess(host.settled()) > 0.0).count(),
             hosts_in_use: fleet.hosts_in_use(),
             spare_hosts: reserve::spare_hosts(fleet, &verdicts),
             reserves_lost: verdicts.iter().filter(|it| it.state == ReserveState::Lost).count(),
         }
     };
-    let before = tally(fleet);
+    let before = tally(fleet, &[]);
     carry_out(fleet, moves, constraints.now);
-    Gain { before, after: with_hosts(fleet, drained, disable, |fleet, _| tally(fleet)) }
+    Gain { before, after: with_hosts(fleet, drained, disable, |fleet, _| tally(fleet, moves)) }
 }

@@ -58,6 +58,8 @@ pub enum Obstacle {
     },
     /// The moves that it is one of would go past the budget.
     Budget(usize),
+    /// The move is lawful, and would no longer do what it was planned for.
+    NoGain,
 }
 
 impl Obstacle {
@@ -67,6 +69,7 @@ impl Obstacle {
             Self::Stays(stay) => stay.reason(),
             Self::NoHost { .. } => "no_host",
             Self::Budget(_) => "budget",
+            Self::NoGain => "no_gain",
         }
     }
 
@@ -83,6 +86,7 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stays(stay) => stay.fmt(f),
+            Self::NoGain => f.write_str("its destination would pass its forecast, or is now empty"),
             Self::Budget(moves) => write!(f, "its repair takes {moves} moves, past the budget"),
             Self::NoHost { rejected, out_of_reach } => {
                 let hosts = |count: usize| match count {

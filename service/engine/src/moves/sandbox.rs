@@ -6,11 +6,12 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 
 use super::{Blocked, Constraints, Move, Obstacle, Proposal, Purpose, Stay};
-use crate::capacity::Usage;
+use crate::capacity::{Load, Usage};
 use crate::decide::{self, Call, Decision, GroupPolicy, Request};
 use crate::fleet::{Change, Fleet, HostState};
 use crate::ids::{CellId, DecisionId, HostId, InstanceId, Name, Timestamp};
 use crate::instance::{Instance, Place};
+use crate::size::Size;
 
 /// How many hosts a plan may look at in all, before it stops searching for a better one.
 const MOST_WORK: usize = 60_000_000;
@@ -128,8 +129,7 @@ impl<'a> Sandbox<'a> {
         let is_live = !self.host(from).host.is_down;
         let (constraints, needs) = (self.constraints, self.constraints.vms.get(&vm));
         let is_calm = |host: &HostState| {
-            let after = host.capacity.usage_with(host.worst(), size, 1);
-            !after.share_of(host.capacity.physical).is_over()
+            is_within_forecast(host, host.worst(), size)
                 && !constraints.distressed.contains_key(&host.host.uuid)
         };
         let offered = self.reach.iter().zip(self.fleet.hosts()).filter(|(to, host)| {
@@ -155,6 +155,10 @@ impl<'a> Sandbox<'a> {
                 // A tidier fleet is not worth a tenant's wish to keep its VMs apart.
                 let apart = self.hosts_to_keep_from(vm);
                 candidates.retain(|host| !apart.contains(host));
+                // Nor is it worth undoing a defence against co-location or seeking.
+                let request = request(self.constraints, self.record(vm), Vec::new());
+                let steering = crate::steering::Steering::new(self.fleet, &request, 1, None);
+                candidates.retain(|host| !steering.strays_to(self.fleet.index.positions[host]));
             }
             let (last, first): (Vec<HostId>, Vec<HostId>) =
                 candidates.into_iter().partition(|host| self.shunned.contains(host));
@@ -252,6 +256,10 @@ fn stay(
     }
 }
 
+fn is_within_forecast(host: &HostState, load: &Load, size: &Size) -> bool {
+    !host.capacity.usage_with(load, size, 1).share_of(host.capacity.physical).is_over()
+}
+
 fn request(constraints: &Constraints, vm: &Instance, candidates: Vec<HostId>) -> Request {
     let size = vm.places[0].size.clone();
     let mut request = Request::new(vm.uuid, vm.belonging.clone(), size, constraints.now);
@@ -278,8 +286,17 @@ pub fn check(fleet: &Fleet, constraints: &Constraints, step: &Move) -> Result<()
     if let Some(stay) = stay(fleet, constraints, vm, step.purpose, false) {
         return Err(Obstacle::Stays(stay));
     }
-    if !fleet.host(step.to).is_some_and(|state| state.host.is_in_service()) {
+    let Some(to) = fleet.host(step.to).filter(|state| state.host.is_in_service()) else {
         return Err(no_host(Decision::default(), 1));
+    };
+    let is_calm = is_within_forecast(to, to.expected(), &vm.places[0].size);
+    let still_helps = match step.purpose {
+        Purpose::Relieve => is_calm,
+        Purpose::Consolidate => is_calm && !to.residents.is_empty(),
+        Purpose::Drain | Purpose::Evacuate | Purpose::Repair => true,
+    };
+    if !still_helps {
+        return Err(Obstacle::NoGain);
     }
     let decision = ask(fleet, &request(constraints, vm, vec![step.to]));
     if decision.shortlist.is_empty() { Err(no_host(decision, 0)) } else { Ok(()) }

@@ -10,17 +10,25 @@ use crate::fleet::{Fleet, HostState};
 use crate::isolation::Depth;
 use crate::isolation::tenancy::Tenancy;
 
+/// What is added for the gaps that they leave, when one host's VMs must be split among several.
+const SPLIT_MARGIN: f64 = 0.05;
+
 /// Hosts, cores, MiB and dynamic vCPUs.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Hardware([f64; 4]);
 
 impl Hardware {
-    /// What it takes to replace the host. An oversold host's VMs cost more where they are new.
+    /// What it takes to replace the host. An oversold host's VMs cost more where they are new, and
+    /// its free room, which the standby may have counted on, is lost with them.
     fn lost_with(host: &HostState) -> Self {
-        let (physical, elsewhere) =
-            (host.capacity.physical, host.capacity.cores_elsewhere(host.expected()));
-        let vcpus = host.expected().dynamic_vcpus as f64;
-        Self([1.0, physical.cores.max(elsewhere), physical.ram_mib, vcpus])
+        let (capacity, load) = (&host.capacity, host.expected());
+        let (physical, elsewhere) = (capacity.physical, capacity.cores_elsewhere(load));
+        let is_oversold = elsewhere > physical.cores + 1e-6;
+        let margin = if is_oversold { 1.0 + SPLIT_MARGIN } else { 1.0 };
+        let free = if capacity.forecast_binds() { 1.0 - capacity.share_taken(load) } else { 0.0 };
+        let [_, free_cores, _, free_vcpus] = Self::free_on(host, free).0;
+        let cores = physical.cores.max(elsewhere * margin + free_cores);
+        Self([1.0, cores, physical.ram_mib, load.dynamic_vcpus as f64 * margin + free_vcpus])
     }
 
     fn free_on(host: &HostState, share: f64) -> Self {
@@ -102,6 +110,11 @@ impl<'a> Survey<'a> {
             || self.exclusive_domain(at, |depth| depth >= lost).is_some()
     }
 
+    /// No project with a rule may use the open pool, and an outage lets boots into it unasked.
+    pub fn can_stand_by(&self, at: usize, loss: Loss) -> bool {
+        !self.host(at).is_open() && !self.is_taken(at, loss)
+    }
+
     /// A project with a rack of its own cannot use the others' standby, nor they its. So each such
     /// domain that is wider than the loss is a part that keeps its own, and the rest is one more.
     pub fn parts(&self, scope: &Scope) -> Vec<Vec<usize>> {
@@ -180,7 +193,7 @@ impl<'a> Survey<'a> {
                 if empty { 1.0 } else { 1.0 - host.capacity.share_taken(host.worst()) }
             };
             let usable = part.iter().copied().filter(|at| {
-                self.host(*at).tenancy.is_empty() == empty && !self.is_taken(*at, loss)
+                self.host(*at).tenancy.is_empty() == empty && self.can_stand_by(*at, loss)
             });
             let mut best: BinaryHeap<_> = usable.map(|at| rank(at, free(at))).collect();
             while let Some((.., at)) = best.pop() {

@@ -12,6 +12,9 @@ use super::{Loss, Reserve, Scope, scopes};
 use crate::capacity::Load;
 use crate::fleet::{Fleet, Resident};
 use crate::ids::HostId;
+use crate::size::Size;
+
+const LOOK_BACK: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -130,10 +133,10 @@ impl Survey<'_> {
         // A loss that takes empty hosts with it is as bad as one that takes exclusive ones.
         let is_empty = |at: usize| hosts[at].tenancy.is_empty();
         let needs_one = |at: usize| !is_empty(at) && self.is_taken(at, loss);
-        let is_one = |at: usize| is_empty(at) && !self.is_taken(at, loss);
+        let is_one = |at: usize| is_empty(at) && self.can_stand_by(at, loss);
         let weight = |at| if needs_one(at) { 1.001 } else { f64::from(u8::from(is_one(at))) };
-        let lost = self.worst_loss(part, loss, weight);
-        let left = part.iter().filter(|at| is_one(**at) && !lost.contains(at)).count();
+        let lost: BTreeSet<usize> = self.worst_loss(part, loss, weight).into_iter().collect();
+        let left = part.iter().filter(|at| is_one(**at) && !lost.contains(*at)).count();
         if lost.iter().filter(|at| needs_one(**at)).count() > left {
             return Some(Shortfall::EmptyHosts);
         }
@@ -161,28 +164,41 @@ impl Survey<'_> {
         let hosts = self.fleet.hosts();
         let mut vms: Vec<&Resident> = lost.iter().flat_map(|at| &hosts[*at].residents).collect();
         let targets: Vec<usize> = (standby.hosts.iter().chain(part).copied())
-            .filter(|at| !self.is_taken(*at, loss))
+            .filter(|at| self.can_stand_by(*at, loss))
             .collect();
-        self.first_fit(&vms, lost, &targets) || {
+        self.first_fit(&vms, lost, &targets, LOOK_BACK) || {
             vms.sort_by_key(|vm| Reverse((vm.size.ram_mib, vm.size.vcpus)));
-            self.first_fit(&vms, lost, &targets)
+            self.first_fit(&vms, lost, &targets, usize::MAX)
         }
     }
 
-    fn first_fit(&self, vms: &[&Resident], lost: &[usize], targets: &[usize]) -> bool {
+    /// It tries the latest `look_back` hosts again, and none that a VM of the same size just passed.
+    fn first_fit(
+        &self,
+        vms: &[&Resident],
+        lost: &[usize],
+        targets: &[usize],
+        look_back: usize,
+    ) -> bool {
         let hosts = self.fleet.hosts();
         let mut seen: BTreeSet<usize> = lost.iter().copied().collect();
         let mut others = targets.iter().copied().filter(|at| seen.insert(*at));
         let mut opened: Vec<(usize, Load)> = Vec::new();
+        let mut previous: Option<(&Size, usize)> = None;
         vms.iter().all(|vm| {
             let fits =
                 |(at, load): &(usize, Load)| hosts[*at].capacity.lacks(load, &vm.size, 1).is_none();
-            let mut found = opened.iter().position(fits);
+            let start = match previous {
+                Some((size, n)) if *size == *vm.size => n,
+                _ => opened.len().saturating_sub(look_back),
+            };
+            let mut found = (start..opened.len()).find(|n| fits(&opened[*n]));
             while found.is_none() {
                 let Some(at) = others.next() else { return false };
                 opened.push((at, hosts[at].settled.clone()));
                 found = opened.last().filter(|last| fits(last)).map(|_| opened.len() - 1);
             }
+            previous = found.map(|n| (&*vm.size, n));
             if let Some((at, load)) = found.map(|n| &mut opened[n]) {
                 load.add(&vm.size, 1, None, &hosts[*at].capacity.outlook);
             }

@@ -178,3 +178,15 @@ fn a_step_is_checked_against_the_fleet_as_it_is_now() {
     cloud.settle(&boot, 1);
     assert!(!moves::check(&cloud.fleet, &plain(), &step).unwrap_err().may_pass());
 }
+
+#[test]
+fn a_move_to_empty_a_host_is_dropped_once_it_would_overload_another() {
+    let mut cloud = Cloud::flat(2);
+    _ = [0, 0, 1].map(|host| cloud.run("shop", size(1, 1), host));
+    let step = cloud.rebalance(Goal::Consolidate, 5).moves[0];
+    assert_eq!(moves::check(&cloud.fleet, &plain(), &step), Ok(()));
+
+    cloud.run("shop", size(6, 1), 0);
+
+    assert_eq!(moves::check(&cloud.fleet, &plain(), &step), Err(moves::Obstacle::NoGain));
+}

@@ -181,3 +181,30 @@ fn an_emergency_lifts_the_cpu_forecast_for_displaced_vms_until_it_expires_and_no
     let boot = cloud.request("shop", size(1, 1));
     assert_eq!(reasons(&cloud.ask(&boot))[&2], "cpu");
 }
+
+#[test]
+fn the_open_pool_is_no_standby() {
+    let mut cloud = Cloud::flat(3);
+    cloud.edit_host(2, |host| host.aggregates = [id("open")].into());
+    cloud.edit_policy(|policy| policy.open_pool = Some(id("open")));
+    cloud.rule("bank", Kind::Alone, "host", &[]);
+    cloud.run("bank", size(1, 1), 0);
+    cloud.reserve(json!({"hosts": 1}));
+
+    assert_eq!(reserve::verdicts(&cloud.fleet)[0].standby, [host_id(1)]);
+    cloud.run("shop", size(1, 1), 1);
+    assert_eq!(cloud.state().0, ReserveState::Lost);
+}
+
+#[test]
+fn a_repair_that_frees_no_room_for_others_leaves_a_scattered_reserve_alone() {
+    let mut cloud = Cloud::flat(3);
+    _ = [("bank", 0), ("shop", 0), ("shop", 1), ("shop", 2)]
+        .map(|(project, host)| cloud.run(project, size(1, 8), host));
+    cloud.rule("bank", Kind::Alone, "host", &[]);
+    assert_eq!(moves::repair(&mut cloud.fleet, &Constraints::at(NOW), 5).moves.len(), 1);
+
+    cloud.reserve(json!({"hosts": 1}));
+
+    assert_eq!(moves::repair(&mut cloud.fleet, &Constraints::at(NOW), 5).moves, []);
+}

@@ -110,16 +110,21 @@ pub fn unmatched(fleet: &Fleet, policy: &Policy) -> Vec<String> {
         .flat_map(|host| [host.uuid.to_string(), host.name.to_string(), host.service.to_string()])
         .collect();
     let mut keys = Vec::new();
-    for (n, each) in policy.overrides.iter().enumerate() {
-        let aggregate = each.aggregate.iter().filter(|name| !aggregates.contains(name));
-        keys.extend(aggregate.map(|name| format!("overrides[{n}].aggregate = {name}")));
-        let zone = each.zone.iter().filter(|name| !hosts().any(|host| host.is_in_zone(name)));
-        keys.extend(zone.map(|name| format!("overrides[{n}].zone = {name}")));
+    let overrides = policy.overrides.iter().map(|it| ("overrides", &it.aggregate, &it.zone));
+    let reserves = policy.reserves.iter().map(|it| ("reserves", &it.aggregate, &it.zone));
+    for (n, (key, aggregate, zone)) in overrides.enumerate().chain(reserves.enumerate()) {
+        let aggregate = aggregate.iter().filter(|name| !aggregates.contains(name));
+        keys.extend(aggregate.map(|name| format!("{key}[{n}].aggregate = {name}")));
+        let zone = zone.iter().filter(|name| !hosts().any(|host| host.is_in_zone(name)));
+        keys.extend(zone.map(|name| format!("{key}[{n}].zone = {name}")));
     }
+    let pool = policy.open_pool.iter().filter(|name| !aggregates.contains(name));
+    keys.extend(pool.map(|name| format!("open_pool = {name}")));
     let strays = policy.ratios.aggregates.keys().filter(|name| !aggregates.contains(name));
     keys.extend(strays.map(|name| format!("ratios.aggregates.{name}")));
     let strays = policy.ratios.hosts.keys().filter(|name| !names.contains(name.as_str()));
     keys.extend(strays.map(|name| format!("ratios.hosts.{name}")));
+    keys.extend(policy.unknown_labels(fleet));
     keys
 }
 

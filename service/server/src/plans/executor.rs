@@ -18,7 +18,7 @@ pub const TICK: std::time::Duration = std::time::Duration::from_millis(500);
 /// How long a request that got no answer has to show in Nova, before it is made again.
 const UNANSWERED: TimeDelta = TimeDelta::seconds(15);
 const MOST_ATTEMPTS: u32 = 3;
-/// How long a move waits for a busy VM, or for other requests' holds.
+/// How long a move waits for a busy VM, for other requests' holds, or for the cloud to answer.
 const PATIENCE: TimeDelta = TimeDelta::minutes(5);
 
 pub async fn tick(app: &App) -> Result<()> {
@@ -127,7 +127,7 @@ impl Run<'_> {
                 return self.edit(Plan::is_running, |plan| plan.fail(why)).await.map(drop);
             }
         }
-        self.follower.read_changes().await?;
+        self.follower.refresh().await;
         self.edit(Plan::is_running, |plan| plan.summary.disabled = true).await.map(drop)
     }
 
@@ -142,12 +142,19 @@ impl Run<'_> {
         let (step, others) = (self.plan.moves[n].step, self.under_way());
         // The room that it needs may be what another move is still freeing.
         let frees_it = |other: &usize| self.plan.moves[*other].step.from == step.to;
-        if others.iter().any(frees_it) || self.follower.is_failing() {
+        if others.iter().any(frees_it) {
+            return Ok(false);
+        }
+        let is_patient = Utc::now() - self.plan.summary.changed_at < PATIENCE;
+        if self.follower.is_failing() {
+            if !is_patient {
+                let why = "Berth cannot read the whole cloud, so it cannot check moves".to_owned();
+                self.edit(Plan::is_running, |plan| plan.fail(why)).await?;
+            }
             return Ok(false);
         }
         let mut verdict = self.recheck(&step).await?;
         if let Err(obstacle) = &verdict {
-            let is_patient = Utc::now() - self.plan.summary.changed_at < PATIENCE;
             let is_gone = *obstacle == Obstacle::Stays(Stay::Gone);
             if !is_gone && (!others.is_empty() || (obstacle.may_pass() && is_patient)) {
                 return Ok(false);

@@ -35,6 +35,14 @@ pub(super) async fn of_hosts(app: &App) -> Result<Constraints> {
         let tried = plan.in_state(StepState::Failed).filter(|(_, it)| it.accepted);
         constraints.failed.extend(tried.map(|(_, it)| (it.step.from, it.step.to)));
     }
+    // A source whose cell is not known may have failed for being in another.
+    let Constraints { cells, failed, .. } = &mut constraints;
+    for (from, to) in failed.clone() {
+        let cell = cells.get(&to).filter(|cell| cells.values().any(|other| other != *cell));
+        if let Some(cell) = cell.filter(|_| !cells.contains_key(&from)) {
+            failed.extend(cells.iter().filter(|(_, it)| *it == cell).map(|(to, _)| (from, *to)));
+        }
+    }
     if let Some(follower) = &app.follower {
         let is_fence = |aggregate: &&Aggregate| {
             aggregate

@@ -62,7 +62,7 @@ impl Draft {
 
 /// With `anywhere`, a VM that fits nowhere else may leave its zone and its aggregates.
 pub async fn work_out(app: &App, aim: Aim, anywhere: bool) -> Result<(Proposal, Gain)> {
-    let _turn = app.replaying.lock().await;
+    let _turn = app.turn_to_replay().await?;
     let store = app.store.clone();
     let fleet: Fleet = spawn_blocking(move || store.read(Clone::clone)).await?;
     let (proposal, gain, fleet) = work_out_on(app, fleet, aim, anywhere).await?;
@@ -71,7 +71,12 @@ pub async fn work_out(app: &App, aim: Aim, anywhere: bool) -> Result<(Proposal, 
 }
 
 /// The same on the caller's copy, which comes back as the moves would leave it.
-pub async fn work_out_on(app: &App, fleet: Fleet, aim: Aim, anywhere: bool) -> Result<(Proposal, Gain, Fleet)> {
+pub async fn work_out_on(
+    app: &App,
+    fleet: Fleet,
+    aim: Aim,
+    anywhere: bool,
+) -> Result<(Proposal, Gain, Fleet)> {
     let constraints = Constraints { may_cross_fences: anywhere, ..facts::of_hosts(app).await? };
     let residents =
         aim.hosts().iter().filter_map(|id| fleet.host(*id)).flat_map(|it| it.residents());

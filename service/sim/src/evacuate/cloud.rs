@@ -112,7 +112,7 @@ impl Cloud {
             let size = Arc::new(Size::new(vcpus, gib * 1024, None));
             for _ in 0..if is_group { 3 } else { 1 } {
                 let id = InstanceId::numbered(self.appetites.len() as u64);
-                self.appetites.push(self.random.random_range(0.02..0.2));
+                self.appetites.push(self.random.random_range(0.05..0.35));
                 let mut request = Request::new(id, belonging.clone(), size.clone(), self.now);
                 request.group = is_group.then_some(APART);
                 match decide::place(&self.fleet, &request) {

@@ -14,6 +14,7 @@ use berth_engine::host::Host;
 use berth_engine::ids::{DecisionId, HostId, InstanceId, Timestamp};
 use berth_engine::moves::{self, Constraints, Needs};
 use berth_engine::recovery::Emergency;
+use berth_engine::reserve::{self, ReserveState};
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_pcg::Pcg64Mcg;
@@ -65,6 +66,8 @@ pub struct Rescue {
 pub struct Study {
     pub vms: usize,
     pub stranded: usize,
+    /// Just before the loss.
+    pub reserve: Option<ReserveState>,
     /// Those that the planner found a place for, just before the loss.
     pub have_a_place: usize,
     pub results: BTreeMap<Handling, Rescue>,
@@ -81,6 +84,7 @@ impl Scenario {
         Invalid::unless((1..=60).contains(&self.days), "days", "must be from 1 to 60")?;
         Invalid::unless(self.at_once > 0, "at-once", "must be at least 1")?;
         let mut cloud = Cloud::filled(self);
+        let reserve = reserve::verdicts(&cloud.fleet).first().map(|verdict| verdict.state);
         let racks = cloud.fleet.hosts().chunks(self.rack_hosts as usize);
         let rack =
             racks.max_by_key(|rack| rack.iter().map(|it| it.residents().len()).sum::<usize>());
@@ -107,6 +111,7 @@ impl Scenario {
         Ok(Study {
             vms: cloud.fleet.instances().len(),
             stranded: stranded.len(),
+            reserve,
             have_a_place: rehearsal.moves.len(),
             results: handlings.into_par_iter().map(rescue).collect(),
         })
