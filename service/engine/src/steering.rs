@@ -89,6 +89,10 @@ impl<'a> Steering<'a> {
         host.lane.get_or_init(|| lane_of(self.fleet, host)).is_some_and(|lane| lane != own)
     }
 
+    pub fn strays_to(&self, at: usize) -> bool {
+        self.is_other_class(at) || self.is_other_lane(at)
+    }
+
     /// Where the host stands in the project's secret order, from 0 up to 1. It is the same for all
     /// the project's requests, so that neither a retry nor ten VMs get another draw.
     pub fn standing(&self, host: &HostState) -> f64 {

@@ -70,17 +70,20 @@ pub(super) fn choose(
     let total = call.count + round.placed.values().sum::<u32>();
     // Nova retries within a cell.
     let cells: BTreeSet<_> = taken.iter().map(|at| round.cell(*at)).collect();
-    let mut choices: Vec<(bool, Intrusion, usize)> = (ranked.iter().copied())
+    let mut choices: Vec<(bool, bool, Intrusion, usize)> = (ranked.iter().copied())
         .filter(|at| !taken.contains(at) && cells.contains(&round.cell(*at)))
-        .map(|at| (is_failing(round, at), picker.intrusion(at), at))
+        .map(|at| (is_failing(round, at), round.steering.strays_to(at), picker.intrusion(at), at))
         .collect();
-    choices.sort_by_key(|(failing, intrusion, _)| (*failing, *intrusion));
+    choices.sort_by_key(|(failing, strays, intrusion, _)| (*failing, *strays, *intrusion));
 
     let mut free = picker.free_room().saturating_sub(total);
     let mut spares = Vec::new();
-    for (_, intrusion, at) in choices {
+    let mut only_strays = false;
+    for (_, strays, intrusion, at) in choices {
         if spares.len() == call.spares as usize {
             break;
+        } else if only_strays && !strays {
+            continue;
         }
         let most = picker.could_land(at, total);
         if round.no_room(at, most).is_some() {
@@ -91,8 +94,12 @@ pub(super) fn choose(
                 break;
             }
             if !picker.domains_allow(at, intrusion, &taken) {
-                // The rest intrude as much or more.
-                break;
+                // The rest intrude as much or more, but for those in another lane or class.
+                if strays {
+                    break;
+                }
+                only_strays = true;
+                continue;
             }
         }
         free = free.saturating_sub(most);

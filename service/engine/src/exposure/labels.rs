@@ -54,6 +54,10 @@ impl LabelIndex {
         self.0.iter().filter(|(label, _)| is_selectable(label.as_str()))
     }
 
+    pub fn values(&self, label: &Name) -> impl Iterator<Item = &Name> + use<'_> {
+        self.0.get(label).into_iter().flat_map(BTreeMap::keys)
+    }
+
     /// Sets `bit` for each host that has one of `values`.
     pub fn mark(&self, label: &Name, values: &BTreeSet<Name>, bit: u16, marks: &mut [u16]) {
         let known = self.0.get(label);

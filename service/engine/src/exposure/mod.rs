@@ -20,6 +20,7 @@ pub use self::prefer::{MOST_PREFERENCES, PREFER_PREFIX, Preference, Preferences}
 pub use self::space::{Encoding, Measure};
 pub use self::table::LabelTable;
 use crate::Invalid;
+use crate::fleet::Fleet;
 use crate::ids::{Name, ProjectId};
 use crate::policy::Policy;
 
@@ -66,8 +67,14 @@ impl ExposurePolicy {
     }
 
     pub fn chance_of_hiding(&self, label: &Name) -> f64 {
-        let others = || self.hide.iter().find(|(name, _)| name.as_str() == OTHERS).map(|(_, p)| p);
-        self.hide.get(label).or_else(others).copied().unwrap_or(0.0)
+        self.hide.get(label).copied().unwrap_or_else(|| self.chance_for_others())
+    }
+
+    fn chance_for_others(&self) -> f64 {
+        self.hide
+            .iter()
+            .find(|(name, _)| name.as_str() == OTHERS)
+            .map_or(0.0, |(_, chance)| *chance)
     }
 
     /// Hides every label that is not named, with this chance.
@@ -84,14 +91,35 @@ impl ExposurePolicy {
 }
 
 impl Policy {
-    /// This policy with the defences against co-location on. `docs/exposure.md` has their cost.
+    /// The keys that name a label which no host has. Such a slip turns a defence off.
+    pub fn unknown_labels(&self, fleet: &Fleet) -> Vec<String> {
+        let mut keys = Vec::new();
+        for (key, named) in [("hide", &self.exposure.hide), ("costs", &self.exposure.costs)] {
+            let named = named.keys().filter(|label| label.as_str() != OTHERS);
+            let unknown = named.filter(|label| fleet.labels().values(label).next().is_none());
+            keys.extend(unknown.map(|label| format!("exposure.{key}.{label}")));
+        }
+        if let Some(label) = &self.seeking.label {
+            let values: Vec<&Name> = fleet.labels().values(label).collect();
+            let is_used =
+                |value: &Name| value.as_str() == labels::ABSENT || values.contains(&value);
+            if values.is_empty() {
+                keys.push(format!("seeking.label = {label}"));
+            } else if !self.seeking.better.iter().any(is_used) {
+                keys.push("seeking.better".into());
+            }
+        }
+        keys
+    }
+
+    /// This policy with the defences against co-location on, and any stricter setting kept.
     pub fn hardened(mut self) -> Self {
-        self.exposure.lanes = 16;
-        self.exposure.hide_others(0.5);
-        self.weights.set("keyed_choice", 0.1);
+        self.exposure.lanes = self.exposure.lanes.max(16);
+        self.exposure.hide_others(self.exposure.chance_for_others().max(0.5));
+        self.weights.set("keyed_choice", self.weights.of("keyed_choice").max(0.1));
         // Each weighs less than an empty host, so that neither opens one.
-        self.weights.set("newcomer", 1.0);
-        self.weights.set("prefer", 1.0);
+        self.weights.set("newcomer", self.weights.of("newcomer").max(1.0));
+        self.weights.set("prefer", self.weights.of("prefer").min(1.0));
         self
     }
 }

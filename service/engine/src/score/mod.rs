@@ -145,6 +145,10 @@ impl Weights {
         })
     }
 
+    pub(crate) fn of(&self, term: &str) -> f64 {
+        self.0[term]
+    }
+
     pub fn set(&mut self, term: &str, weight: f64) {
         self.0.insert(term.into(), weight);
     }

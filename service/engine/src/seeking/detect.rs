@@ -66,7 +66,15 @@ pub fn observe(fleet: &Fleet, changes: &[Change], now: Timestamp) -> Vec<Change>
         let kept = &launches[expired.max(launches.len().saturating_sub(MOST_LAUNCHES))..];
         Change::Launches(project.clone(), Some(Arc::from(kept)))
     };
-    changed.into_iter().map(record).collect()
+    // Records grow in number only here, so this is often enough to drop those that have lapsed.
+    let grows = changed.keys().any(|project| !fleet.launches.contains_key(*project));
+    let lapsed = grows.then_some(&fleet.launches).into_iter().flatten().filter(|(project, all)| {
+        all.last().is_none_or(|last| last.0 < earliest(policy, now))
+            && !changed.contains_key(project)
+    });
+    let mut records: Vec<_> = lapsed.map(|(id, _)| Change::Launches(id.clone(), None)).collect();
+    records.extend(changed.into_iter().map(record));
+    records
 }
 
 /// How a project's launches on one class have fared.

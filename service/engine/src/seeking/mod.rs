@@ -87,9 +87,9 @@ impl SeekingPolicy {
         Invalid::unless((1.0..=100.0).contains(&self.evidence), "evidence", "must be from 1 to 100")
     }
 
-    /// Whether a defence is on that a preference for this label would undo.
+    /// A preference for this label would get the better hosts with no seeking to be seen.
     pub(crate) fn guards(&self, label: &Name) -> bool {
-        self.defence != Defence::Off && self.label.as_ref() == Some(label)
+        self.label.as_ref() == Some(label)
     }
 }
 

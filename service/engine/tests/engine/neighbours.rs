@@ -7,6 +7,8 @@ use berth_engine::exposure::Key;
 use berth_engine::fleet::Change;
 use berth_engine::ids::Timestamp;
 use berth_engine::instance::{Instance, Place};
+use berth_engine::moves::{self, Constraints, Goal};
+use berth_engine::policy::Policy;
 use berth_engine::search::Search;
 use berth_engine::seeking::{self, Class, Defence};
 use rand::{Rng, SeedableRng};
@@ -116,6 +118,41 @@ fn lanes_keep_apart_from_the_hold_on_and_give_way_in_a_full_cloud() {
 }
 
 #[test]
+fn neither_a_spare_nor_a_tidier_fleet_mixes_lanes() {
+    let mut cloud = Cloud::flat(30);
+    cloud.run("victim", size(1, 1), 0);
+    cloud.run("attacker", size(1, 1), 1);
+    let outcome = |cloud: &mut Cloud| {
+        let request = cloud.request("attacker", size(1, 1));
+        let goals = [Goal::Consolidate];
+        let plan = moves::rebalance(&mut cloud.fleet.clone(), &Constraints::at(NOW), &goals, 10);
+        (shortlist(&cloud.ask(&request)).contains(&0), plan.moves.len())
+    };
+    assert_eq!(outcome(&mut cloud), (true, 1));
+    cloud.edit_policy(|policy| policy.exposure.lanes = 1000);
+    assert_eq!(outcome(&mut cloud), (false, 0));
+}
+
+#[test]
+fn hardening_keeps_what_is_stricter_and_a_misspelt_label_is_named() {
+    let mut policy = Policy::default();
+    policy.exposure.lanes = 100;
+    policy.exposure.hide = [(id("*"), 1.0), (id("gpu"), 0.0), (id("gpus"), 1.0)].into();
+    policy.seeking.label = Some(id("gpu"));
+    assert_eq!(policy.clone().hardened().exposure, policy.exposure);
+    assert_eq!(policy.unknown_labels(&labelled(2).fleet), ["exposure.hide.gpus", "seeking.better"]);
+}
+
+#[test]
+fn lapsed_records_go_when_a_new_one_comes() {
+    let mut cloud = watched(Defence::Off);
+    lived(&mut cloud, "gone", 1, 8 * 86_400, Some(200));
+    let vm = cloud.run("new", size(1, 1), 1);
+    let changes = seeking::observe(&cloud.fleet, &[Change::Instance(vm.instance, None)], NOW);
+    assert_eq!((changes.len(), &changes[0]), (2, &Change::Launches(id("gone"), None)));
+}
+
+#[test]
 fn a_newcomer_keeps_other_projects_off_its_host_for_a_while() {
     let mut cloud = Cloud::flat(3);
     cloud.edit_policy(|policy| policy.weights.set("newcomer", 1.0));
@@ -147,7 +184,7 @@ fn the_quick_search_finds_the_shortlists_first_host_under_any_steering() {
                 Search::ALLOCATIONS.get(seed as usize % 20).copied().unwrap_or_default();
         });
         for step in 0..60 {
-            let mut request = preferring(&mut cloud, &format!("p{}", step % 7), "NEW", "true");
+            let mut request = preferring(&mut cloud, &format!("p{}", step % 7), "gpu", "a100");
             request.prefer.retain(|_, _| random.random_bool(0.5));
             (request.seed, request.size) = (step, size(random.random_range(1..4), 2).into());
             let host = cloud.best(&request);

@@ -60,7 +60,10 @@ pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answ
         app.cells.learn(app.store.pool(), &round.request);
     }
     if app.store.read(|fleet| fleet.policy().search.takes_turns()) {
-        round.request.seed = app.turns.fetch_add(round.call.count.min(1).into(), Ordering::Relaxed);
+        // A round that replaces a withdrawn proposal has had its turn.
+        let again = u64::from(round.withdraws.is_some());
+        let step = u64::from(round.call.count.min(1)).saturating_sub(again);
+        round.request.seed = app.turns.fetch_add(step, Ordering::Relaxed).saturating_sub(again);
     }
     let round = Arc::new(round);
     let note = async {
