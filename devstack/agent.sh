@@ -14,6 +14,7 @@ libvirt_uri = $(berth_quote "$BERTH_LIBVIRT_URI")
 libvirt_run_dir = $(berth_quote "$BERTH_LIBVIRT_RUN_DIR")
 hook = $(berth_quote "$BERTH_LIBVIRT_HOOK")
 interval_s = 10
+isolate = ${BERTH_AGENT_ISOLATE,,}
 EOT
     printf '#!/bin/bash\nexec %shook "$@"\n' "$(printf '%q ' "${BERTH_AGENT[@]}")" >"$BERTH_CONF_DIR/hook"
     sudo install -D "$BERTH_CONF_DIR/hook" "$BERTH_LIBVIRT_HOOK"

@@ -61,25 +61,29 @@ def cost(scratch, children):
     time.sleep(30)
     cycle_s = (sum(agent.cpu_times()[:2]) - before) / (time.monotonic() - start)
     print(f"{cycle_s * 1000:.0f} ms of CPU a cycle: {cycle_s / 30:.2%} of a core at the default interval")
-
-    scratch.stop("berth")
     peak = [line for line in Path(f"/proc/{agent.pid}/status").read_text().splitlines() if "VmHWM" in line]
     print(*peak)
 
 
 def wait(scratch, children):
     host = populate(scratch, [(BUSY, 1)] + [(BUSY, 3)] * 3, children)
-    schedstat, shares = Path(f"/proc/{children[0].pid}/schedstat"), {"unpin": [], "pin": []}
-    for command in [*shares] * 5:
+
+    def ran_and_waited_s():
+        """A row for each guest."""
+        rows = (Path(f"/proc/{child.pid}/schedstat").read_text().split()[:2] for child in children)
+        return [[int(ns) / 1e9 for ns in row] for row in rows]
+
+    windows = {"unpin": [], "pin": []}
+    for command in [*windows] * 5:
         host.agent(command)
-        before = schedstat.read_text().split()
-        time.sleep(3)
-        ran, waited, _ = (int(b) - int(a) for a, b in zip(before, schedstat.read_text().split(), strict=True))
-        shares[command].append(waited / (ran + waited))
-    for command, all_ in shares.items():
-        print(
-            f"{command}: waits {statistics.median(all_):.1%} of the time ({min(all_):.1%} to {max(all_):.1%})"
-        )
+        start, before = time.monotonic(), ran_and_waited_s()
+        time.sleep(1)
+        gains = [(b[0] - a[0], b[1] - a[1]) for a, b in zip(before, ran_and_waited_s(), strict=True)]
+        ours = sum(ran for ran, _ in gains) / (time.monotonic() - start) / len(BOTH)
+        windows[command].append((gains[0][1] / sum(gains[0]), 1 - ours))
+    for command, all_ in windows.items():
+        waits, others = map(statistics.median, zip(*all_, strict=True))
+        print(f"{command}: it waits {waits:.1%} of the time. Other programs took {others:.1%} of the CPUs")
 
 
 if __name__ == "__main__":

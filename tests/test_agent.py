@@ -9,14 +9,15 @@ import pytest
 
 from harness.berth import alone
 from harness.deployment import BERTH_BIN
-from harness.hypervisor import BOTH, CPUS, Hypervisor
+from harness.hypervisor import BOTH, CPU_LIST, CPUS, Hypervisor
 from harness.waiting import wait_for
 
 BANK, SHOP = SimpleNamespace(id="bank"), SimpleNamespace(id="shop")
-# It fails the start unless something puts every thread back on one CPU after libvirt has spread them.
+# It fails the start unless the escort, in time, puts every thread back on one CPU.
 WITNESS = """#!/bin/sh
 [ "$2" = started ] || exit 0
 threads="/proc/$(cat {run_dir}/$1.pid)/task/*/status"
+cat $threads >/dev/null || exit 1
 exec timeout 20 sh -c "while grep -q 'Cpus_allowed_list:.*[,-]' $threads; do sleep 0.05; done"
 """
 
@@ -123,6 +124,15 @@ def test_a_template_pins_each_vcpu_and_samples_outlast_an_outage(site, scratch):
     assert strong != weak
     assert os.sched_getaffinity(host.pid("mixed")) == {weak}
 
+    # A CPU that Nova gains stays unused, and unpins nobody, while a guest from before runs.
+    extra = CPUS[1] + 1
+    host.write("nova.conf", f"[compute]\ncpu_shared_set = {CPU_LIST},{extra}\n")
+    host.write("sys/devices/system/cpu/online", f"{CPU_LIST},{extra}")
+    for name in ("core_siblings_list", "thread_siblings_list"):
+        host.write(f"sys/devices/system/cpu/cpu{extra}/topology/{name}", str(extra))
+    assert f"CPUs {extra} go unused" in host.agent("pin")
+    assert host.vcpus("mixed") == [{strong}, {weak}]
+
     host.start_agent()
     wait_for("a reading", lambda: [guest for guest in site.report(host)["guests"] if guest["seconds"]])
     scratch.stop("berth")
@@ -151,7 +161,13 @@ def test_projects_share_a_host_and_no_core_through_reboots_moves_and_failures(si
     wait_for("a report", lambda: site.report(host))
     assert not site.admits(SHOP, host)
 
+    settings = (host.home / "agent.toml").read_text()
+    host.kill_agent()
+    host.write("agent.toml", settings.replace("isolate = true", ""))
     host.agent("pin")
+    assert not site.admits(SHOP, host)
+    host.write("agent.toml", settings)
+    host.start_agent()
     wait_for("the shop to be admitted", lambda: site.admits(SHOP, host))
     assert host.cpus("bank") == BOTH
 
@@ -194,9 +210,12 @@ def test_projects_share_a_host_and_no_core_through_reboots_moves_and_failures(si
     with pytest.raises(AssertionError, match="too few free units"):
         host.virsh("start", "spy")
 
+    host.define("stranger")
+    with pytest.raises(AssertionError, match="did not send this guest"):
+        host.virsh("start", "stranger")
+
     # Without Berth, only a guest that is known here starts.
     scratch.stop("berth")
-    host.define("stranger")
     with pytest.raises(AssertionError, match="Berth cannot be asked"):
         host.virsh("start", "stranger")
     host.virsh("destroy", "shop")

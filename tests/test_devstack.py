@@ -178,7 +178,8 @@ def test_a_node_without_the_scheduler_is_refused(devstack):
 def test_the_agent_reports_and_pins_on_the_configuration_that_the_phases_wrote(devstack, scratch):
     home, state, host = devstack.home, devstack.home / "state", str(uuid.uuid4())
     berth = scratch.serve(BERTH_BIN, "serve", "--state-dir", state, state=state)
-    berth.put("/v1/inventory", {"hosts": [{"uuid": host, "name": "h1", "vcpus": 2, "ram_mib": 4096}]})
+    hosts = [{"uuid": host, "name": "h1", "vcpus": 2, "ram_mib": 4096}]
+    berth.put("/v1/inventory", {"hosts": hosts, "instances": []})
     token = berth.post("/v1/tokens", {"name": "h1", "scope": "samples", "host": host})["token"]
     (home / "token").write_text(token)
     (home / "nova-cpu.conf").write_text("[compute]\ncpu_shared_set = 0\n")

@@ -22,6 +22,17 @@ def test_a_multi_create_packs_too(cloud, berth):
     berth.catch_up(cloud)
 
 
+def test_a_template_is_charged_by_vcpu_once_its_vm_has_settled(cloud, berth):
+    (host,) = cloud.use(1)
+
+    cloud.project("tenant").boot(cloud.flavor(vcpus=4, specs={"berth:cpu_template": "1,6"}))
+    berth.catch_up(cloud)
+
+    shown = berth.get(f"/v1/hosts/{host.uuid}")
+    assert shown["pools"][0] == {"cpu_level": 1, "vcpus": 1}
+    assert shown["residents"][0]["cpu_template"] == "1,6"
+
+
 def test_cpu_levels_share_a_host_and_stop_exactly_at_its_cores(cloud, berth):
     (host,) = cloud.use(1)
     project = cloud.project("tenant")

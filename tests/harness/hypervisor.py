@@ -84,6 +84,7 @@ class Hypervisor:
         paths = {"token_file": self.home / "token", "libvirt_run_dir": self.run_dir, "hook": self.hook}
         paths |= {"libvirt_uri": self.uri, "sysfs": self.home / "sys"}
         lines = [f'urls = ["{url or berth.url}"]', f'nova_conf = ["{self.home}/nova.conf"]', "interval_s = 1"]
+        lines.append("isolate = true")
         self.write("agent.toml", "\n".join(lines + [f'{key} = "{value}"' for key, value in paths.items()]))
 
     def install_hook(self):

@@ -38,6 +38,7 @@ pub struct Client {
     http: reqwest::Client,
     urls: Vec<String>,
     token_file: PathBuf,
+    isolate: bool,
 }
 
 impl Client {
@@ -51,15 +52,26 @@ impl Client {
             }
         }
         let (urls, token_file) = (settings.urls.clone(), settings.token_file.clone());
-        Ok(Self { http: http.timeout(TIMEOUT).build()?, urls, token_file })
+        Ok(Self {
+            http: http.timeout(TIMEOUT).build()?,
+            urls,
+            token_file,
+            isolate: settings.isolate,
+        })
     }
 
     pub async fn orders(&self) -> Result<Orders> {
-        Ok(self.call(Method::GET, "agent", Vec::new()).await?.json().await?)
+        self.ask(Method::GET, Vec::new()).await
     }
 
     pub async fn report(&self, report: &Report) -> Result<Orders> {
-        Ok(self.call(Method::PUT, "agent", serde_json::to_vec(report)?).await?.json().await?)
+        self.ask(Method::PUT, serde_json::to_vec(report)?).await
+    }
+
+    /// Unless it is set to isolate, the agent takes on no duty to rules below the host.
+    async fn ask(&self, method: Method, body: Vec<u8>) -> Result<Orders> {
+        let orders: Orders = self.call(method, "agent", body).await?.json().await?;
+        Ok(Orders { rules_below_host: orders.rules_below_host && self.isolate, ..orders })
     }
 
     pub async fn push(&self, host: HostId, samples: &[&HostSample]) -> Result<()> {
@@ -85,7 +97,7 @@ impl Client {
             let request = self.http.request(method.clone(), &url).header("X-Auth-Token", &token);
             match request.body(body.clone()).send().await {
                 Ok(reply) if reply.status().is_success() => return Ok(reply),
-                Ok(reply) if reply.status().is_client_error() => {
+                Ok(reply) if matches!(reply.status().as_u16(), 400..=407 | 409..=428) => {
                     let (status, text) = (reply.status(), reply.text().await.unwrap_or_default());
                     return Err(Refusal(status, text.chars().take(300).collect()).into());
                 }

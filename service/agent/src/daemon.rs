@@ -117,7 +117,10 @@ impl Daemon {
         // Not under the lock: libvirt may be waiting for a hook that is waiting for that.
         let hook_fault = if self.dir.pins() { self.hook_fault() } else { None };
         let Self { settings, dir, domains, probe, .. } = self;
-        dir.edit(|state| {
+        dir.edit(|stored| {
+            // A layout that is not applied must not become the next one's starting point.
+            let mut draft = stored.clone();
+            let state = if may_pin { stored } else { &mut draft };
             let running = domains.running(settings)?;
             let guests = pinner::plan(state, &topology, &running);
             let pinned =
@@ -125,6 +128,14 @@ impl Daemon {
             let pin_fault = pinned.and_then(Result::err).map(|error| format!("{error:#}"));
             let pins = dir.pins() && pin_fault.is_none();
 
+            let machine = pinner::usable(state, &topology, &running).machine().clone();
+            let waiting =
+                Some(topology.machine().shared - machine.shared).filter(|it| !it.is_empty());
+            let waiting = waiting.map(|cpus| {
+                format!(
+                    "CPUs {cpus} go unused: some guests started under a narrower cpu_shared_set"
+                )
+            });
             let threads = pinner::threads(settings, &running);
             let readings = running.iter().zip(threads).map(|(domain, threads)| {
                 let fixed = guests[&domain.uuid].fixed;
@@ -138,10 +149,14 @@ impl Daemon {
                 pins,
                 // Until it has stored that there are such rules, the hook lets any guest start.
                 isolates: pins && hook_fault.is_none() && state.rules_below_host,
-                problems: (pin_fault.into_iter().chain(hook_fault).chain(flaws(&state.layout)))
-                    .map(|problem| problem.chars().take(500).collect())
-                    .collect(),
-                machine: topology.machine().clone(),
+                problems: (pin_fault
+                    .into_iter()
+                    .chain(hook_fault)
+                    .chain(waiting)
+                    .chain(flaws(&state.layout)))
+                .map(|problem| problem.chars().take(500).collect())
+                .collect(),
+                machine,
                 layout: state.layout.clone(),
                 guests: readings.collect(),
             })
@@ -155,7 +170,7 @@ impl Daemon {
         let runnable = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0);
         let Some(written) = files::modified(path).filter(|_| runnable) else {
             self.hook_test = None;
-            let effect = "rules below the host take all of it";
+            let effect = "guests start unpinned, and rules below the host take all of it";
             return Some(format!("there is no hook at {}, so {effect}", path.display()));
         };
         let stands = self.hook_test.as_ref().is_some_and(|(at, tested, fault)| {

@@ -63,16 +63,19 @@ async fn start(config: &Path, dir: &StateDir, name: &str, xml: &str) -> Result<(
             return Ok(false);
         }
         let running = Domains::default().running(&settings)?;
-        // A violation that is there already is the audit's to report, and stops no reboot.
-        pinner::plan(state, &topology, &running);
-        let excused = state.layout.fit == Fit::Unseparated || state.have_run.contains(&domain.uuid);
+        let is_known = state.order_for(&domain).is_some();
+        let is_at_risk = state.rules_below_host && state.guarded && !is_known;
+        ensure!(!is_at_risk, "Berth did not send this guest here, and may keep its project away");
+        // A violation that came with a later rule is the audit's to report, and stops no reboot.
+        let is_excused = state.have_run.contains(&domain.uuid) && !domain.is_foreign;
         let starting = Starting { domain, since: SystemTime::now(), home: CpuSet::default() };
         state.starting.insert(name.to_owned(), starting);
         let guests = pinner::plan(state, &topology, &running);
-        let has_a_place = excused || state.layout.fit != Fit::Unseparated;
+        let has_a_place =
+            is_excused || !state.rules_below_host || state.layout.fit != Fit::Unseparated;
         ensure!(has_a_place, "the host has too few free units to keep this guest apart");
         pinner::apply(&settings, state, &guests, &running)?;
-        Ok(guests.values().any(|guest| guest.enclave.is_some()))
+        Ok(state.orders.iter().any(|order| order.enclave.is_some()))
     })?;
     if is_divided {
         let mut escort = Command::new(std::env::current_exe()?);

@@ -74,7 +74,7 @@ impl Domain {
     }
 
     /// The CPUs that it may use, if the agent must leave it alone. So it must one that was started
-    /// under a narrower `cpu_shared_set`, whose cgroup would refuse the other CPUs.
+    /// under a `cpu_shared_set` that has none of today's CPUs.
     pub fn fixed(&self, all: CpuSet, shared: CpuSet) -> Option<CpuSet> {
         let confined = self.cpuset.is_some_and(|set| !set.covers(shared)) || shared.is_empty();
         let floating = if self.is_foreign { None } else { self.cpuset };

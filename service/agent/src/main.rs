@@ -2,6 +2,7 @@
 
 mod affinity;
 mod backlog;
+mod cgroup;
 mod client;
 mod daemon;
 mod files;

@@ -12,7 +12,7 @@ use berth_engine::size::Size;
 use crate::libvirt::{Domain, Domains};
 use crate::settings::Settings;
 use crate::state::{State, StateDir};
-use crate::{affinity, machine};
+use crate::{affinity, cgroup, machine};
 
 /// A start that takes longer has failed without a word. Huge guests take minutes to get memory.
 pub const LONGEST_START: Duration = Duration::from_secs(1800);
@@ -20,9 +20,19 @@ pub const LONGEST_START: Duration = Duration::from_secs(1800);
 /// The guests that run or are starting.
 pub type Guests = BTreeMap<InstanceId, Guest>;
 
+/// A guest keeps the `cpu_shared_set` that it started under, and its cgroup refuses other CPUs. So
+/// CPUs that were added to that set wait until no guest from before is left.
+pub fn usable(state: &State, topology: &Topology, running: &[Domain]) -> Topology {
+    let domains = running.iter().chain(state.starting.values().map(|it| &it.domain));
+    let sets = domains.filter(|domain| !domain.is_foreign).filter_map(|domain| domain.cpuset);
+    let narrow = |shared: CpuSet, set| if shared.meets(set) { shared & set } else { shared };
+    topology.clone().narrowed_to(sets.fold(topology.machine().shared, narrow))
+}
+
 /// Replaces the state's layout. A guest with no orders is in the dynamic pool of the commons.
 pub fn plan(state: &mut State, topology: &Topology, running: &[Domain]) -> Guests {
     state.starting.retain(|_, it| it.since.elapsed().is_ok_and(|age| age < LONGEST_START));
+    let topology = &usable(state, topology, running);
     let (all, shared) = (topology.machine().cpus(), topology.machine().shared);
     let guest = |domain: &Domain| {
         let order = state.order_for(domain);
@@ -46,12 +56,14 @@ pub fn plan(state: &mut State, topology: &Topology, running: &[Domain]) -> Guest
     guests
 }
 
-/// Every thread of each running guest.
+/// Every thread that works for each running guest. Its cgroup has helpers such as its TPM.
 pub fn threads(settings: &Settings, running: &[Domain]) -> Vec<Vec<i32>> {
     let mut helpers = affinity::kernel_helpers(&settings.procfs);
     let of = |domain: &Domain| {
         let helpers = helpers.remove(&domain.pid).unwrap_or_default();
-        affinity::threads_of(&settings.procfs, domain.pid).chain(helpers).collect()
+        let mut threads = cgroup::threads(settings, domain.pid);
+        threads.extend(affinity::threads_of(&settings.procfs, domain.pid).chain(helpers));
+        threads.into_iter().collect()
     };
     running.iter().map(of).collect()
 }
@@ -85,7 +97,7 @@ pub fn apply(
         if moves.is_empty() {
             break;
         }
-        // All give CPUs up before any takes new ones, so that no two pools overlap on the way.
+        // CPUs are given up first, so that pools overlap on the way only where they trade places.
         let narrowed =
             moves.iter().filter(|(_, (now, it))| !it.covers(*now)).map(|(thread, (now, it))| {
                 affinity::set(*thread, if now.meets(*it) { *now & *it } else { *it })

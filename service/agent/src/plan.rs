@@ -84,8 +84,12 @@ fn write_plan(
 
 fn read_guests(path: &Path) -> Result<Vec<(Name, Guest)>, InputError> {
     let columns = [VM, PROJECT, VCPUS, CPU_LEVEL, CPU_TEMPLATE, ALONE];
-    let (mut table, [name, project, vcpus, level, template, alone]) =
-        Table::new(Source::open(path)?, columns)?;
+    let source = Source::open(path)?;
+    let has_levels = source.has_column(CPU_LEVEL) || source.has_column(CPU_TEMPLATE);
+    let (mut table, [name, project, vcpus, level, template, alone]) = Table::new(source, columns)?;
+    if !has_levels {
+        return Err(table.error_at(None, "has no cpu_level column; an empty one means no level"));
+    }
     let (mut rows, mut lines) = (Vec::new(), BTreeMap::new());
     let mut rules = BTreeMap::<ProjectId, BTreeSet<Unit>>::new();
     while table.next_row()? {

@@ -29,7 +29,9 @@ pub struct Starting {
 pub struct State {
     /// When the service was asked for `orders`.
     asked_at: Option<SystemTime>,
+    /// The agent is set to isolate and such rules could apply, so the hook refuses what is unsafe.
     pub rules_below_host: bool,
+    pub guarded: bool,
     pub orders: Vec<Order>,
     pub layout: Layout,
     /// By the domain's name.
@@ -50,7 +52,15 @@ impl State {
             !listed.contains(&order.instance) && running.iter().any(|it| it.uuid == order.instance)
         };
         let mut orders = new.guests;
+        if self.orders.iter().any(|order| lingers(&order)) {
+            // So do the enclaves that it was the reason for.
+            for order in orders.iter_mut().filter(|order| order.enclave.is_none()) {
+                let old = self.orders.iter().find(|old| old.instance == order.instance);
+                order.enclave = old.and_then(|old| old.enclave.clone());
+            }
+        }
         orders.extend(self.orders.iter().filter(lingers).cloned());
+        self.guarded = new.guarded;
         self.have_run.retain(|instance| listed.contains(instance));
         let is_news = (&orders, new.rules_below_host) != (&self.orders, self.rules_below_host);
         (self.orders, self.rules_below_host) = (orders, new.rules_below_host);
@@ -58,10 +68,13 @@ impl State {
         is_news
     }
 
-    /// During a resize in place, the order for the size that the guest has now.
+    /// During a resize in place, the strictest order for the size that the guest has now.
     pub fn order_for(&self, domain: &Domain) -> Option<&Order> {
         let its_own = self.orders.iter().filter(|order| order.instance == domain.uuid);
-        its_own.min_by_key(|order| order.vcpus.0 != domain.vcpus)
+        its_own.min_by_key(|order| {
+            let levels = &order.cpu_levels;
+            (order.vcpus.0 != domain.vcpus, levels.is_none(), levels.clone())
+        })
     }
 }
 
@@ -136,7 +149,7 @@ mod tests {
         let orders = |n| {
             let (instance, vcpus) = (InstanceId::numbered(n), Vcpus(1));
             let guests = vec![Order { instance, vcpus, cpu_levels: None, enclave: None }];
-            Orders { host: HostId::numbered(1), rules_below_host: true, guests }
+            Orders { host: HostId::numbered(1), rules_below_host: true, guarded: true, guests }
         };
         let (mut state, now) = (State::default(), SystemTime::now());
         assert!(state.take(orders(2), now, &[]));

@@ -179,7 +179,8 @@ impl Audit {
         // Below the host, only what the agent has read back from the kernel shows two apart.
         let is_apart = |other: &ProjectId| {
             let (unit, agent) = Unit::named(rule.level.as_str()).zip(agent)?;
-            let occupied = agent.occupied.as_ref()?;
+            // It has not reported since they met, and until it does its hook vouches for them.
+            let Some(occupied) = &agent.occupied else { return Some(agent.isolates) };
             let cpus = |project| occupied.get(project).copied().unwrap_or_default();
             Some(!agent.machine.widen(cpus(project), unit).meets(cpus(other)))
         };

@@ -215,7 +215,8 @@ async fn survey(cloud: &Cloud, checks: &mut Vec<Check>) -> Result<Survey> {
     }
     if !unreadable.is_empty() {
         let found = format!("boots of {} fail: the level is not valid", some_of(&unreadable));
-        checks.push(Outcome::Failed.of("flavors", found, "set `berth:cpu_level` from 1 to 1000"));
+        let fix = "set `berth:cpu_level` from 1 to 1000, or else a `berth:cpu_template` of such";
+        checks.push(Outcome::Failed.of("flavors", found, fix));
     }
     Ok(Survey { hosts, levels, schedulers: cloud.schedulers().await? })
 }

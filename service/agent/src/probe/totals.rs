@@ -1,8 +1,9 @@
 //! The kernel's running totals, for the host and for one guest.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use crate::cgroup::own_cgroup;
 use crate::files::{self, numbers};
 use crate::libvirt::Domain;
 use crate::settings::Settings;
@@ -132,16 +133,4 @@ impl Totals {
     pub fn cpu_wait(&self) -> Option<f64> {
         Some(self.waited_s? / self.ran_s.filter(|ran| *ran >= LEAST_RUN_S)?)
     }
-}
-
-/// The folder of the cgroup that libvirt made for this guest alone. v2 names no controller.
-fn own_cgroup(cgroups: &str, root: &Path, controller: &str) -> Option<PathBuf> {
-    cgroups.lines().find_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-        controllers.split(',').find(|name| *name == controller)?;
-        let is_guests =
-            |name: &str| name.starts_with("machine-qemu") || name.ends_with(".libvirt-qemu");
-        let depth = path.split('/').position(is_guests)?;
-        Some(root.join(controllers).join(path.split('/').take(depth + 1).collect::<PathBuf>()))
-    })
 }

@@ -215,7 +215,10 @@ impl Fleet {
         if let Some(agent) = &mut agent {
             match self.machines.get(&agent.machine) {
                 Some(shared) => Arc::make_mut(agent).machine = shared.clone(),
-                None => drop(self.machines.insert(agent.machine.clone())),
+                None => {
+                    self.machines.retain(|known| Arc::strong_count(known) > 1);
+                    self.machines.insert(agent.machine.clone());
+                }
             }
         }
         set(&mut self.agents, id, agent);

@@ -83,7 +83,11 @@ pub fn orders(fleet: &Fleet, host: &HostState) -> Orders {
         let project = fleet.instance(vm.instance).map(|vm| &vm.belonging.project);
         guests.extend(project.map(|project| order(vm.instance, project, &vm.size)));
     }
-    Orders { host: host.host.uuid, rules_below_host: fleet.tenants.any_rule_below_host(), guests }
+    let mut rules = host.tenancy.tenants(Stay::Held).flat_map(|ix| &fleet.tenants[ix].bindings);
+    let guarded = rules.any(|rule| rule.unit.is_some());
+    // The open pool must go on starting guests while Berth is down.
+    let rules_below_host = guarded || (fleet.tenants.any_rule_below_host() && !host.is_open());
+    Orders { host: host.host.uuid, rules_below_host, guarded, guests }
 }
 
 /// Some VMs of one request.

@@ -1,6 +1,7 @@
 //! A host's pools, planned from its guests and from the layout before.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -9,10 +10,15 @@ use super::divide::{Claim, divide};
 use super::party::{Parties, Party};
 use super::pools::{Want, carve};
 use super::{CpuSet, Enclave, Topology};
+use crate::isolation::Owner;
 use crate::size::{CpuLevel, Size};
 
 /// An overfull host's parties are cut down in this many steps, until they fit.
 const SQUEEZES: usize = 8;
+/// Past this many owners, those with no guest here lose their seniority.
+const LONGEST_MEMORY: usize = 64;
+
+type Enclaves = BTreeMap<Owner, Enclave>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Guest {
@@ -31,7 +37,7 @@ pub enum Fit {
     Whole,
     /// The rules hold, but some pool has fewer CPUs than it should.
     Squeezed,
-    /// The parties cannot be kept apart, and share the host.
+    /// Not all can be kept apart. Those whose rules came last are in the commons.
     Unseparated,
 }
 
@@ -54,6 +60,9 @@ pub struct Layout {
     pub fit: Fit,
     /// No two share a CPU.
     pub pools: Vec<Pool>,
+    /// Owners in the order that they first wanted an enclave. It outlasts their guests' reboots.
+    #[serde(default)]
+    pub seniority: Vec<Owner>,
 }
 
 impl Layout {
@@ -63,20 +72,43 @@ impl Layout {
         guests: impl Iterator<Item = &'a Guest> + Clone,
         before: &Self,
     ) -> Self {
-        let sum = |apart: bool| {
+        let mut wanted = Enclaves::new();
+        for enclave in guests.clone().filter_map(|guest| guest.enclave.as_ref()) {
+            let known = wanted.entry(enclave.owner.clone()).or_insert_with(|| enclave.clone());
+            known.units.extend(&enclave.units);
+        }
+        let mut layout = Self { seniority: before.seniority.clone(), ..Self::default() };
+        if layout.seniority.len() > LONGEST_MEMORY {
+            layout.seniority.retain(|owner| wanted.contains_key(owner));
+        }
+        layout.seniority.extend(wanted.keys().filter(|it| !before.seniority.contains(it)).cloned());
+
+        let sum = |granted: &Enclaves| {
             let mut parties = Parties::default();
             for guest in guests.clone() {
-                parties.add(guest.enclave.as_ref().filter(|_| apart), &guest.size, 1, guest.fixed);
+                let home = guest.enclave.as_ref().and_then(|it| granted.get(&it.owner));
+                parties.add(home, &guest.size, 1, guest.fixed);
             }
             parties.0
         };
-        let (mut parties, mut layout) = (sum(true), Self::default());
+        let mut parties = sum(&wanted);
         let regions = before.regions(topology, &parties).unwrap_or_else(|| {
-            if parties.len() > 1 {
+            if !wanted.is_empty() {
                 layout.fit = Fit::Unseparated;
             }
-            parties = sum(false);
-            vec![topology.machine().shared]
+            // A new or a wider rule must not cost an older one what it has.
+            let mut granted = Enclaves::new();
+            let in_turn = || layout.seniority.iter().filter_map(|owner| wanted.get(owner));
+            let standing = in_turn().map(|it| before.enclave_of(&it.owner).unwrap_or(it));
+            for enclave in standing.chain(in_turn()) {
+                let mut more = granted.clone();
+                more.insert(enclave.owner.clone(), enclave.clone());
+                if before.regions(topology, &sum(&more)).is_some() {
+                    granted = more;
+                }
+            }
+            parties = sum(&granted);
+            before.regions(topology, &parties).unwrap_or_else(|| vec![topology.machine().shared])
         });
         let crowded = CpuSet::union(parties.iter().map(|party| party.fixed));
         for (party, region) in parties.iter().zip(regions) {
@@ -87,7 +119,7 @@ impl Layout {
 
     /// `None` for a guest that is left alone, or that the plan did not have.
     pub fn cpus_of(&self, guest: &Guest, vcpu: u32) -> Option<CpuSet> {
-        let home = guest.enclave.as_ref().filter(|_| self.fit != Fit::Unseparated);
+        let home = guest.enclave.as_ref().and_then(|it| self.enclave_of(&it.owner));
         let level = guest.size.level_of(vcpu);
         let serves = |pool: &&Pool| level.map_or(pool.dynamic, |it| pool.levels.contains(&it));
         let pool = self.pools_of(home).find(serves)?;
@@ -97,6 +129,10 @@ impl Layout {
     /// Emulator threads stay with the guest's weakest vCPU, where they take least from a promise.
     pub fn emulator_cpus_of(&self, guest: &Guest) -> Option<CpuSet> {
         self.cpus_of(guest, (0..guest.size.vcpus.0).max_by_key(|n| guest.size.level_of(*n))?)
+    }
+
+    fn enclave_of(&self, owner: &Owner) -> Option<&Enclave> {
+        self.pools.iter().filter_map(|pool| pool.enclave.as_ref()).find(|it| it.owner == *owner)
     }
 
     fn pools_of<'a>(&'a self, home: Option<&'a Enclave>) -> impl Iterator<Item = &'a Pool> {

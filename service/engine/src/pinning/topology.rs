@@ -45,6 +45,11 @@ impl Topology {
         Ok(Self { machine, seats, numa_distances })
     }
 
+    pub fn narrowed_to(mut self, shared: CpuSet) -> Self {
+        self.machine.shared = self.machine.shared & shared;
+        self
+    }
+
     pub fn machine(&self) -> &Machine {
         &self.machine
     }

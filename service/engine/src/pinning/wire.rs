@@ -96,8 +96,10 @@ pub struct Counters {
 #[schema(as = AgentOrders)]
 pub struct Orders {
     pub host: HostId,
-    /// Some rule in the cloud names a socket, a NUMA node or a core.
+    /// Some rule names a socket, a NUMA node or a core, and its projects could come to this host.
     pub rules_below_host: bool,
+    /// A project with such a rule is on this host, or held for it.
+    pub guarded: bool,
     /// A VM that is being resized in place is listed with both sizes.
     pub guests: Vec<Order>,
 }

@@ -9,7 +9,9 @@ use berth_engine::decide::Request;
 use berth_engine::fleet::Change;
 use berth_engine::ids::{InstanceId, ProjectId};
 use berth_engine::isolation::{Kind, Owner, Rule};
-use berth_engine::pinning::{self, Agent, CpuSet, Fit, Guest, Layout, Machine, Topology, Unit};
+use berth_engine::pinning::{
+    self, Agent, CpuSet, Enclave, Fit, Guest, Layout, Machine, Topology, Unit,
+};
 use berth_engine::size::{Cores, Mib, Size};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -151,7 +153,7 @@ fn the_audit_believes_only_the_cpus_that_the_agent_read_back() {
     cloud.rule("bank", Kind::Alone, "core", &[]);
     cloud.run("bank", size(1, 1), 0);
     cloud.run("shop", size(1, 1), 0);
-    for (shop, violations) in [(None, 1), (Some("1-15"), 0), (Some("1-16"), 1)] {
+    for (shop, violations) in [(None, 0), (Some("1-15"), 0), (Some("1-16"), 1)] {
         let occupied = shop.map(|cpus| [(id("bank"), id("0")), (id("shop"), id(cpus))].into());
         set_agent(&mut cloud, Some(Agent { occupied, ..agent(&topology, true) }));
         assert_eq!(
@@ -160,6 +162,44 @@ fn the_audit_believes_only_the_cpus_that_the_agent_read_back() {
             "{shop:?}"
         );
     }
+    for lesser in [Some(agent(&topology, false)), None] {
+        set_agent(&mut cloud, lesser);
+        assert_eq!(Audit::gather(&cloud.fleet, None).run().violations.len(), 1);
+    }
+}
+
+#[test]
+fn a_new_rule_that_does_not_fit_takes_nothing_from_an_older_one() {
+    let guest = |owner: Option<&str>| {
+        let enclave =
+            owner.map(|it| Enclave { owner: Owner::Project(id(it)), units: [Unit::Socket].into() });
+        Guest { size: size(1, 1), enclave, fixed: None }
+    };
+    let (topology, [bank, shop, spy]) =
+        (two_sockets(), [Some("bank"), None, Some("a-spy")].map(guest));
+    let mut layout = Layout::default();
+    // The spy's rule comes, and then the shop and the bank are each rebooted.
+    let all = [&bank, &shop, &spy];
+    for guests in [&all[..2], &all, &[&bank, &spy], &all, &all[1..], &all] {
+        layout = Layout::plan(&topology, guests.iter().copied(), &layout);
+        if guests.len() == 3 {
+            let [bank, shop, spy] = all.map(|guest| layout.cpus_of(guest, 0).unwrap());
+            assert!(topology.machine().sockets.contains(&bank) && !bank.meets(shop | spy));
+            assert_eq!(layout.fit, Fit::Unseparated);
+        }
+    }
+}
+
+#[test]
+fn a_group_s_projects_share_one_enclave() {
+    let mut cloud = cloud_on(&two_sockets());
+    cloud.apply(Change::Group(id("banks"), Some([id("east"), id("west")].into())));
+    let rule = Rule::new(Kind::Alone, id("socket"), []);
+    cloud.apply(Change::Rules(Owner::Group(id("banks")), Some(vec![rule])));
+    cloud.run("east", sold(8, "1"), 0);
+    cloud.run("shop", sold(1, "1"), 0);
+    assert_eq!(verdict(&mut cloud, "west", sold(8, "1")), "admitted");
+    assert_eq!(verdict(&mut cloud, "west", sold(9, "1")), "isolation");
 }
 
 const PROJECTS: [&str; 5] = ["a", "b", "c", "d", "e"];

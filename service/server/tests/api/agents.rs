@@ -30,7 +30,8 @@ async fn a_rule_below_the_host_takes_all_of_it_unless_its_agent_is_alive_and_iso
     let (_, orders) = put(&berth, &token, &with(report.clone(), json!({"isolates": false}))).await;
     let order =
         json!({"instance": bank["uuid"], "vcpus": 3, "cpu_levels": [1.0, 6.0], "enclave": null});
-    assert_eq!(orders, json!({"host": uuid(1), "rules_below_host": true, "guests": [order]}));
+    let flags = json!({"host": uuid(1), "rules_below_host": true, "guarded": true});
+    assert_eq!(orders, with(flags, json!({"guests": [order]})));
     assert!(berth.lawful("shop", 2).await.is_empty());
 
     let crossed = json!({"machine": with(machine, json!({"nodes": ["0-1", "2-7"]}))});
