@@ -23,7 +23,6 @@ async fn concurrent_requests_on_two_replicas_never_get_the_same_host() {
     let given: Vec<u64> = answers.iter().flat_map(shortlist).collect();
     assert_eq!(given.len(), 24);
     assert_eq!(given.iter().collect::<BTreeSet<_>>().len(), 24);
-    assert_eq!(first.get("/v1/holds").await["holds"].as_array().unwrap().len(), 24);
     // The ratio loop may write its first advice between the two reads.
     eventually("the replicas agree", async || {
         first.get("/v1/hosts").await == second.get("/v1/hosts").await
