@@ -324,6 +324,9 @@ def test_dedicated_hosts_and_interference(page, berth):
     period = {"project": BANK, "from": (now - timedelta(days=1)).isoformat()}
     wait_for("the leader to look", lambda: berth.get("/v1/dedicated/statement", **period)["sharing"])
     open_tab(page, "Dedicated")
+    page.get_by_label("Project name or id").fill("shop")
+    page.get_by_role("button", name="Preview").click()
+    expect(figure(page, "Locked hosts")).to_have_text("1")
     page.get_by_role("link", name=f"project {BANK}").click()
     expect(page.locator("h1")).to_have_text(f"Statement for project {BANK}")
     expect(page.locator(".pill").first).to_have_text("violation")

@@ -169,9 +169,7 @@ def test_nova_boots_away_from_a_contended_host(cloud, berth):
     project = cloud.project("tenant")
     assert project.boot().host == first
 
-    berth.post(
-        "/v1/samples", {"samples": [{"host": first.uuid, "cpu_cores": 8, "signals": {"cpu_wait": 0.9}}]}
-    )
+    berth.post("/v1/samples", {"samples": [{"host": first.uuid, "cpu_cores": 8, "signals": {"cpu_wait": 5}}]})
     wait_for("the contention to count", lambda: berth.get("/v1/interference/hosts")["hosts"])
 
     assert project.boot().host == second

@@ -9,8 +9,8 @@ from harness.waiting import wait_for
 
 @pytest.fixture
 def pool(cloud, berth, lab, tmp_path):
-    """The last two of four hosts. The scheduler has two workers."""
-    hosts = cloud.use(4)[2:]
+    """The first two of four hosts, which any boot would otherwise prefer. The scheduler has two workers."""
+    hosts = cloud.use(4)[:2]
     cloud.label("pool", open=hosts)
     berth.catch_up(cloud)
     (aggregate,) = berth.get(f"/v1/hosts/{hosts[0].uuid}")["aggregates"]

@@ -14,7 +14,6 @@ use crate::fleet::{Fleet, HostState};
 use crate::hold::{HeldInstance, Hold, Operation, Slot};
 use crate::ids::{DecisionId, HostId, InstanceId, Name, ProjectId, RequestId, Timestamp};
 use crate::isolation::Owner;
-use crate::isolation::tenancy::Tenancy;
 use crate::isolation::tenants::{Binding, Tenant};
 
 /// What a grant allows: any project that is not `excluded`, on any of the `hosts`.
@@ -27,7 +26,13 @@ pub struct Terms {
 impl Terms {
     /// The pool's hosts on which no newcomer can break a resident's or a held VM's rule.
     pub fn of(fleet: &Fleet) -> Self {
-        let is_free = |host: &&HostState| guards(fleet, host).next().is_none();
+        let ruled: BTreeSet<u32> = (domains_of(fleet, members(fleet)).into_iter())
+            .filter(|at| fleet.index.domains[*at as usize].rules(&fleet.tenants).next().is_some())
+            .collect();
+        let is_free = |host: &&HostState| {
+            !host.domains.iter().any(|at| ruled.contains(at))
+                && host.tenancy.rules(&fleet.tenants).next().is_none()
+        };
         let hosts = members(fleet).filter(is_free).map(|state| state.host.uuid).collect();
         Self { hosts, excluded: protected(fleet).map(|tenant| tenant.id.clone()).collect() }
     }
@@ -57,10 +62,10 @@ fn protected(fleet: &Fleet) -> impl Iterator<Item = &Tenant> {
     fleet.tenants.iter().filter(|tenant| !tenant.bindings.is_empty())
 }
 
-/// The rules in force on a host, through the VMs on it and in its racks and zones.
-fn guards<'a>(fleet: &'a Fleet, host: &'a HostState) -> impl Iterator<Item = &'a Arc<Binding>> {
-    let wider = host.domains.iter().map(|domain| &fleet.index.domains[*domain as usize]);
-    wider.chain([&host.tenancy]).flat_map(|tenancy: &Tenancy| tenancy.rules(&fleet.tenants))
+/// These hosts' racks and zones, each once, at the levels where anybody has a rule.
+fn domains_of<'a>(fleet: &Fleet, hosts: impl Iterator<Item = &'a HostState>) -> BTreeSet<u32> {
+    let named = hosts.flat_map(|host| &host.domains).copied();
+    named.filter(|at| fleet.tenants.any_rule_at(fleet.index.domains[*at as usize].depth)).collect()
 }
 
 /// The grants that one scheduler may have.
@@ -116,7 +121,10 @@ pub fn pending(fleet: &Fleet) -> BTreeMap<Owner, BTreeSet<Name>> {
         for terms in ticket.terms().filter(|terms| !terms.hosts.is_empty()) {
             let let_in = protected(fleet).filter(|tenant| !terms.excluded.contains(&tenant.id));
             let hosts = terms.hosts.iter().filter_map(|id| fleet.host(*id));
-            let exposed = hosts.flat_map(|host| guards(fleet, host));
+            let wider = domains_of(fleet, hosts.clone()).into_iter();
+            let wider = wider.map(|at| &fleet.index.domains[at as usize]);
+            let covered = hosts.map(|host| &host.tenancy).chain(wider);
+            let exposed = covered.flat_map(|tenancy| tenancy.rules(&fleet.tenants));
             for binding in let_in.flat_map(|tenant| &tenant.bindings).chain(exposed) {
                 pending.entry(binding.owner.clone()).or_default().insert(ticket.scheduler.clone());
             }

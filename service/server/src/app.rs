@@ -26,7 +26,7 @@ pub struct App {
     pub tokens: Tokens,
     pub keystone_tokens: KeystoneTokens,
     pub schedulers: Schedulers,
-    pub turns: crate::counters::Turns,
+    pub counter_turns: crate::counters::Turns,
     /// `None` when no cloud is configured.
     pub follower: Option<Arc<Follower>>,
     pub prometheus: Option<Arc<Puller>>,
@@ -56,7 +56,7 @@ impl App {
             tokens: Tokens::new(store.pool().clone()),
             keystone_tokens: KeystoneTokens::new(settings.access.clone()),
             schedulers: Schedulers::new(store.pool().clone()),
-            turns: Default::default(),
+            counter_turns: Default::default(),
             replaying: Arc::default(),
             follower: cloud.map(|cloud| Arc::new(Follower::new(cloud, store.clone()))),
             prometheus: puller.map(Arc::new),

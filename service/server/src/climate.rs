@@ -38,6 +38,10 @@ pub async fn publish_contention(app: &App, hosts: Vec<(HostId, Smoothed)>) -> Re
     let tolerance = app.store.read(|fleet| fleet.policy().interference.tolerance);
     let now = clock::now();
     let fresh = |known: Smoothed| known.worth_recording(tolerance).filter(|it| it.until > now);
-    let news = hosts.into_iter().map(|(id, known)| (id, fresh(known))).collect();
+    let news = hosts
+        .into_iter()
+        .filter(|(_, it)| it.is_known())
+        .map(|(id, known)| (id, fresh(known)))
+        .collect();
     publish(app, news, |climate, contention| climate.contention = contention).await
 }

@@ -45,6 +45,8 @@ fn a_file_that_cannot_be_read_names_the_line_and_the_cure() {
         ("12.5,msec,task-clock,1,100.00\n", Some(1), "-I 1000"),
         ("1.0,12,50,msec,task-clock\n", Some(1), "LC_ALL=C"),
         ("\n1.0,-5,,page-faults\n", Some(2), "no count"),
+        ("1.0,9.5,,task-clock\n", Some(1), "msec"),
+        ("1,0;3.077;;page-faults\n", Some(1), "thousands"),
         ("1.0,9,,cycles\n", Some(1), "--mhz"),
         (&format!("{PLAIN}{PLAIN}"), Some(12), "# run:"),
         ("vm,host\n", None, "no counts"),
@@ -84,7 +86,7 @@ fn a_neighbour_that_halves_the_speed_is_learnt() {
 }
 
 #[test]
-fn on_the_measured_runs_the_models_beat_assuming_no_slowdown() {
+fn on_the_measured_runs_the_fit_has_less_squared_error_than_assuming_no_slowdown() {
     let study = study::run(&study::built_in()).unwrap();
     let (own, none) = (&study.scores[0], &study.scores[5]);
     assert!(own.errors.mean_squared_error < none.errors.mean_squared_error, "{study:?}");
@@ -93,6 +95,6 @@ fn on_the_measured_runs_the_models_beat_assuming_no_slowdown() {
 
 #[test]
 fn each_term_lowers_the_synthetic_slowdown() {
-    let [neither, contention, both] = placement::run(400, 1).map(|it| it.mean_slowdown);
+    let [neither, contention, both] = placement::run(2000, 1).map(|it| it.mean_slowdown);
     assert!(both < contention && contention < neither, "{neither} {contention} {both}");
 }

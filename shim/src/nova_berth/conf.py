@@ -73,7 +73,7 @@ OPTS: list[cfg.Opt] = [
         default=10.0,
         min=0.1,
         mutable=True,
-        help="Seconds between each worker's calls to renew the open pool's grant.",
+        help="Seconds between calls to renew the open pool's grant.",
     ),
 ]
 

@@ -15,6 +15,7 @@ import fcntl
 import functools
 import json
 import os
+import random
 import threading
 import time
 import uuid
@@ -32,6 +33,8 @@ from nova_berth.conf import CONF
 LOG = logging.getLogger(__name__)
 
 BOOTS_AT_ONCE = 100
+# Berth will hold each host that a VM was offered, so a large pool is sampled.
+HOSTS_OFFERED = 20
 # Only Berth's filter can keep what these promise.
 GUARANTEES = "berth:cpu"
 
@@ -42,9 +45,20 @@ class State:
     def __init__(self) -> None:
         self._folder = Path(CONF.berth.state_dir)
         self._id, self._grant = self._folder / "id.json", self._folder / "grant.json"
+        # The id moves here, so that a late farewell cannot end a later grant.
+        self._leaving, self._synced = self._folder / "leaving.json", self._folder / "synced"
 
     def has_joined(self) -> bool:
         return os.path.exists(self._id)
+
+    def is_in_use(self) -> bool:
+        return self.has_joined() or os.path.exists(self._leaving)
+
+    def is_due(self) -> bool:
+        """Unless another worker has just called."""
+        last = self._synced.stat().st_mtime if self._synced.exists() else 0
+        interval: float = CONF.berth.sync_interval
+        return abs(time.time() - last) >= interval
 
     def admit(self, spec: objects.RequestSpec, hosts: list[HostState]) -> list[HostState]:
         request = facts.of_request(spec)
@@ -54,6 +68,8 @@ class State:
                 return []
             granted = set(grant["hosts"])
             hosts = [host for host in hosts if host.uuid in granted]
+            most = max(HOSTS_OFFERED, spec.num_instances)
+            hosts = random.sample(hosts, most) if len(hosts) > most else hosts
             if hosts:
                 boot = {key: request[key] for key in ("request", "project", "operation")}
                 boot |= {"id": str(uuid.uuid4()), "instance": spec.instance_uuid}
@@ -65,33 +81,46 @@ class State:
         with contextlib.suppress(BlockingIOError), self._locked("sync.lock", fcntl.LOCK_NB):
             while self._call():
                 pass
+            self._synced.touch()
 
     def _call(self) -> bool:
         """Whether there is more to tell."""
-        leaving = CONF.berth.on_outage != "open_pool"
+        wanted: bool = CONF.berth.on_outage == "open_pool"
         with self._locked("grant.lock"):
-            if leaving and not self.has_joined():
-                return False
-            if leaving or not self.has_joined():
+            if not (wanted and self.has_joined()):
                 self._grant.unlink(missing_ok=True)
+                if self.has_joined():
+                    self._id.replace(self._leaving)
                 _flush(self._folder)
-            if not self.has_joined():
+            leaving = self._leaving.exists()
+            if not (wanted or leaving):
+                return False
+            if not (leaving or self.has_joined()):
                 _write(self._id, str(uuid.uuid4()))
             grant, untold = _read(self._grant), sorted(self._folder.glob("boot-*.json"))
         telling, more = untold[:BOOTS_AT_ONCE], len(untold) > BOOTS_AT_ONCE
-        body = {"id": _read(self._id), "name": CONF.host, "boots": [_read(boot) for boot in telling]}
+        own, *boots = map(self._read_whole, [self._leaving if leaving else self._id, *telling])
+        body = {"id": own, "name": CONF.host, "boots": boots}
         if not more:
             body |= {"has": grant and grant["serial"], "leaving": leaving}
         answer = client.shared(CONF.berth.ca_file).post("open-pool/sync", body, CONF.berth.deadline)
         for boot in telling:
             boot.unlink()
         if leaving and not more:
-            self._id.unlink()
-        elif answer["grant"] and not leaving:
+            self._leaving.unlink()
+            return wanted
+        if answer["grant"] and not leaving:
             with self._locked("grant.lock"):
                 _write(self._grant, answer["grant"])
             return True
         return more
+
+    def _read_whole(self, path: Path) -> Any:
+        """A grant that cannot be renewed must not stay in use."""
+        if (value := _read(path)) is None:
+            self._grant.unlink(missing_ok=True)
+            raise ValueError(f"{path} is damaged; remove it once no VM is being built in the open pool")
+        return value
 
     @contextlib.contextmanager
     def _locked(self, name: str, flags: int = 0) -> Iterator[None]:
@@ -121,7 +150,7 @@ def keep_in_sync() -> None:
 
 @functools.cache
 def _had_joined(_state_dir: str) -> bool:
-    return State().has_joined()
+    return State().is_in_use()
 
 
 @functools.cache
@@ -133,7 +162,8 @@ def _sync_for_ever() -> None:
     failing = False
     while True:
         try:
-            State().sync()
+            if (state := State()).is_due():
+                state.sync()
             failing = False
         except Exception as error:
             if not failing:

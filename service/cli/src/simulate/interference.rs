@@ -29,7 +29,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let (runs, source) = match args.runs.is_empty() {
-        true => (study::built_in(), "Measured on a shared virtual machine of 2 cores"),
+        true => (
+            study::built_in(),
+            "Measured on 2 cores that other work was also using, so mostly noise",
+        ),
         false => (perf::read_all(&args.runs, args.machine.into())?, "Measured in your runs"),
     };
     let (measured, synthetic) = (study::run(&runs)?, placement::run(args.vms, args.seed));

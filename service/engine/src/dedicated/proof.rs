@@ -9,7 +9,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::fleet::{Change, Fleet};
-use crate::ids::{HostId, InstanceId, Name};
+use crate::ids::{HostId, InstanceId, Name, ProjectId};
 use crate::isolation::tenancy::Stay;
 use crate::isolation::tenants::{Tenant, TenantIx};
 use crate::isolation::{Kind, Owner};
@@ -81,26 +81,52 @@ pub fn replay(
     real_id: impl Fn(InstanceId) -> InstanceId,
 ) -> Proof {
     let (mut fleet, mut hosts, mut rules) = (Fleet::default(), Spans::new(), Spans::new());
+    let (stays, mut members) = (stays(&history, to), Spans::new());
     let mut history = history.into_iter().peekable();
     let mut now = from;
     while now < to {
         fleet.apply(std::iter::from_fn(|| Some(history.next_if(|(at, _)| *at <= now)?.1)));
         let party: BTreeMap<TenantIx, &Tenant> =
             fleet.tenants.party(customer).map(|tenant| (tenant.ix, tenant)).collect();
-        hosts.set(now, facts(&fleet, &party, &real_id));
+        hosts.set(now, facts(&fleet, &party));
+        members.set(now, party.values().map(|tenant| tenant.id.clone()).collect());
         let bindings = party.values().flat_map(|tenant| &tenant.bindings);
         let bindings = bindings.map(|it| (it.owner.clone(), it.rule.kind, it.rule.level.clone()));
         rules.set(now, bindings.collect());
         now = history.peek().map_or(to, |(at, _)| *at);
     }
+    // A VM is the customer's only while its project is.
+    for (joined, left, project) in members.finish(to).ended {
+        for (id, host, since, until) in stays.get(&project).into_iter().flatten() {
+            let (since, until) = (joined.max(*since), left.min(*until));
+            hosts
+                .ended
+                .extend((since < until).then(|| (since, until, (*host, Fact::Vm(real_id(*id))))));
+        }
+    }
     Proof { hosts: hosts.finish(to), rules: rules.finish(to) }
 }
 
-fn facts(
-    fleet: &Fleet,
-    party: &BTreeMap<TenantIx, &Tenant>,
-    real_id: impl Fn(InstanceId) -> InstanceId,
-) -> BTreeSet<(HostId, Fact)> {
+type Stays = BTreeMap<ProjectId, Vec<(InstanceId, HostId, Moment, Moment)>>;
+
+/// Each instance of a history is set once, on one host, and may then be removed.
+fn stays(history: &[(Moment, Change)], end: Moment) -> Stays {
+    let (mut stays, mut left) = (Stays::new(), BTreeMap::new());
+    for (at, change) in history.iter().rev() {
+        match change {
+            Change::Instance(id, None) => _ = left.insert(*id, *at),
+            Change::Instance(id, Some(vm)) => {
+                let until = left.remove(id).unwrap_or(end);
+                let places = vm.places.iter().map(|place| (*id, place.host, *at, until));
+                stays.entry(vm.belonging.project.clone()).or_default().extend(places);
+            }
+            _ => {}
+        }
+    }
+    stays
+}
+
+fn facts(fleet: &Fleet, party: &BTreeMap<TenantIx, &Tenant>) -> BTreeSet<(HostId, Fact)> {
     let mut facts = BTreeSet::new();
     let members: Vec<TenantIx> = party.keys().copied().collect();
     for host in fleet.hosts().iter().filter(|host| host.tenancy.has_any(&members, Stay::Resident)) {
@@ -120,7 +146,7 @@ fn facts(
                         false if binding.would_forbid(other) => Sharing::ExemptVm,
                         false => continue,
                     };
-                    if sharing == Sharing::Violation {
+                    if sharing != Sharing::ExemptVm {
                         found.remove(&Fact::Dedicated);
                     }
                     found.insert(Fact::Shared(
@@ -131,11 +157,6 @@ fn facts(
                 }
             }
         }
-        let vms = host.residents().iter().filter_map(|resident| fleet.instance(resident.instance));
-        let owned = vms.filter(|vm| {
-            fleet.tenants.get(&vm.belonging.project).is_some_and(|it| party.contains_key(&it.ix))
-        });
-        found.extend(owned.map(|vm| Fact::Vm(real_id(vm.uuid))));
         facts.extend(found.into_iter().map(|fact| (host.host.uuid, fact)));
     }
     facts

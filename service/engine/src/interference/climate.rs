@@ -20,6 +20,8 @@ const LIFE_S: i64 = 900;
 const SMOOTHING_S: f64 = 300.0;
 /// A smaller change is not worth a write.
 const STEP: f64 = 0.02;
+/// Of a host's cores. It keeps an idle VM from dividing by zero.
+const LEAST_SHARE: f64 = 1e-4;
 /// What an index is taken to be where nothing has measured it: they are ranks.
 const MEDIAN: f64 = 0.5;
 
@@ -72,10 +74,15 @@ impl Contention {
 pub struct Smoothed(Option<(Timestamp, Contention)>);
 
 impl Smoothed {
-    /// A sample that is no later than the last is left out.
+    pub fn is_known(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// A sample that is no later than the last is left out. The first counts as a minute after calm.
     pub fn observe(&mut self, sample: &HostSample) {
         let Some(new) = Contention::of(&sample.signals) else { return };
-        let (then, old) = self.0.unwrap_or((Timestamp(sample.at.0 - LIFE_S), new));
+        let (then, old) =
+            self.0.unwrap_or((Timestamp(sample.at.0 - 60), Contention { slowdown: 0.0, ..new }));
         let elapsed = sample.at.seconds_since(then);
         if elapsed > 0 {
             let kept = (-elapsed as f64 / SMOOTHING_S).exp();
@@ -96,7 +103,7 @@ impl Smoothed {
 /// the share of the host's cores that it keeps busy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Pressure {
-    /// Their I1 to I4, as one neighbour.
+    /// The sums of their shares, and of their I2 to I4.
     #[schema(value_type = Vec<f64>)]
     pub indices: [f64; 4],
     /// Their models' coefficients for a neighbour's I1 to I4.
@@ -124,6 +131,13 @@ impl Pressure {
             sum.add(indices.cpu, &indices, &own.unwrap_or(single));
         }
         Some(sum)
+    }
+
+    /// The VMs as the one neighbour that a model takes: their ranks' mean, by busy cores.
+    pub fn as_neighbour(&self, model: &SlowdownModel) -> [f64; 4] {
+        // Demand past the host's cores must not thin its noise out.
+        let busy = self.indices[0].min(1.0).max(model.neighbour_cpu).max(LEAST_SHARE);
+        from_fn(|k| if k == 0 { self.indices[0] } else { self.indices[k] / busy })
     }
 
     /// Counts in a VM that keeps this share of the host's cores busy.
@@ -173,6 +187,7 @@ pub(crate) struct Guest {
     indices: Indices,
     model: SlowdownModel,
     busy_cores: f64,
+    single: SlowdownModel,
 }
 
 impl Guest {
@@ -188,6 +203,7 @@ impl Guest {
             profile: attached.map(|attached| attached.name.clone()),
             indices: attached.map(|attached| attached.mean).unwrap_or_default(),
             model: attached.and_then(|attached| attached.slowdown).unwrap_or(single),
+            single,
             busy_cores: attached.map_or(MEDIAN * vcpus, busy).min(vcpus),
         })
     }
@@ -195,9 +211,14 @@ impl Guest {
     /// The slowdown that it would suffer, and the time that it would cost the others as a share of
     /// its own. `unseen` VMs are on their way here, and are taken to be like it.
     pub fn slowdowns(&self, host: &HostState, mut pressure: Pressure, unseen: u32) -> (f64, f64) {
-        let share = f64::from(unseen) * self.busy_cores / f64::from(host.host.cores).max(1.0);
-        pressure.add(share, &self.indices, &self.model);
-        let suffered = dot(&self.model.neighbour, &pressure.indices);
-        (suffered, dot(&pressure.sensitivity, &per_core(&self.indices)))
+        let share = (self.busy_cores / f64::from(host.host.cores).max(1.0)).max(LEAST_SHARE);
+        pressure.add(f64::from(unseen) * share, &self.indices, &self.model);
+        let beside = |others| self.model.slowdown(&self.indices.values(), &others);
+        let suffered = beside(pressure.as_neighbour(&self.model)) - beside([0.0; 4]);
+        let mut joined = pressure;
+        joined.add(share, &self.indices, &self.model);
+        let [before, after] = [pressure, joined].map(|it| it.as_neighbour(&self.single));
+        let worse: [f64; 4] = from_fn(|k| (after[k] - before[k]).max(0.0));
+        (suffered, dot(&pressure.sensitivity, &worse) / share)
     }
 }

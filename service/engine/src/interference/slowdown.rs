@@ -15,6 +15,13 @@ pub struct SlowdownModel {
     pub own: [f64; 4],
     #[schema(value_type = Vec<f64>, min_items = 4, max_items = 4)]
     pub neighbour: [f64; 4],
+    /// The mean I1 of the neighbours that it was fitted to. Less busy ones count in proportion.
+    #[serde(default = "whole_machine")]
+    pub neighbour_cpu: f64,
+}
+
+fn whole_machine() -> f64 {
+    1.0
 }
 
 /// One interval of a run beside a neighbour.
@@ -46,13 +53,19 @@ impl Neighbour<'_> {
 }
 
 impl SlowdownModel {
+    /// One that ignores the workload's own indices.
+    pub fn new(intercept: f64, neighbour: [f64; 4]) -> Self {
+        Self { intercept, own: [0.0; 4], neighbour, neighbour_cpu: whole_machine() }
+    }
+
     pub fn fit(observations: &[Observation]) -> Self {
         let row = |&Observation { own: [a, b, c, d], neighbour: [e, f, g, h], slowdown }| {
             ([1.0, a, b, c, d, e, f, g, h], slowdown)
         };
         let [intercept, a, b, c, d, e, f, g, h] =
             nnls(&observations.iter().map(row).collect::<Vec<_>>());
-        Self { intercept, own: [a, b, c, d], neighbour: [e, f, g, h] }
+        let neighbour_cpu = mean(observations.iter().map(|it| it.neighbour[0])).unwrap_or(1.0);
+        Self { intercept, own: [a, b, c, d], neighbour: [e, f, g, h], neighbour_cpu }
     }
 
     /// A neighbour speeds nobody up, so it is at least 1.
@@ -90,6 +103,8 @@ impl SlowdownModel {
     }
 
     pub(super) fn validate(&self) -> Result<(), Invalid> {
+        let is_share = (0.0..=1.0).contains(&self.neighbour_cpu);
+        Invalid::unless(is_share, "neighbour_cpu", "must be from 0 to 1")?;
         let fields: [(_, &[f64]); 3] =
             [("intercept", &[self.intercept]), ("own", &self.own), ("neighbour", &self.neighbour)];
         fields.iter().try_for_each(|(field, values)| {

@@ -33,7 +33,7 @@ fn series(cpu: &[f64]) -> Series {
 }
 
 fn model(neighbour: [f64; 4]) -> SlowdownModel {
-    SlowdownModel { intercept: 1.0, own: [0.0; 4], neighbour }
+    SlowdownModel::new(1.0, neighbour)
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn lasting_contention_turns_vms_away_by_default_until_it_expires() {
         .apply(Change::Climate(host_id(0), Some(Arc::new(Climate { contention, pressure: None }))));
     assert_eq!((cloud.best(&request), place(&cloud.fleet, &request)), (1, Some(host_id(1))));
     let said = notes(&cloud.fleet, &request, Some(host_id(0)), &[]).concat();
-    assert!(said.contains("run-queue wait") && said.contains("29%"), "{said}");
+    assert!(said.contains("run-queue wait") && said.contains("25%"), "{said}");
     assert_eq!(cloud.best(&Request { now: Timestamp(NOW.0 + 900), ..request }), 0);
 }
 
@@ -203,4 +203,19 @@ fn prediction_counts_what_a_vm_suffers_and_what_it_causes() {
     assert!(notes(&cloud.fleet, &touchy, Some(host_id(0)), &[])[0].contains("has no counters"));
     cloud.edit_policy(|policy| policy.interference.predict = false);
     assert_eq!(term(&cloud, &noisy, 1), 0.0);
+}
+
+#[test]
+fn one_resident_counts_as_the_neighbour_that_the_model_was_fitted_to() {
+    let seen = |misses: f64| slowdown::Observation {
+        own: [0.0; 4],
+        neighbour: [0.125, 0.0, 0.0, misses],
+        slowdown: 1.0 + misses,
+    };
+    let model = SlowdownModel::fit(&[seen(0.1), seen(0.9)]);
+    for (share, slowdown) in [(0.125, 1.9), (0.0625, 1.45)] {
+        let mut pressure = Pressure::default();
+        pressure.add(share, &Indices { misses: Some(0.9), ..Indices::default() }, &model);
+        assert!(near(model.slowdown(&[0.0; 4], &pressure.as_neighbour(&model)), slowdown, 1e-6));
+    }
 }

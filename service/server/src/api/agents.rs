@@ -62,10 +62,10 @@ pub async fn report(
         app.store.read_latest(|fleet| fleet.host(id).map(|_| agents::news(fleet, id, &report)));
     let is_news = is_news.await?.ok_or_else(|| no_host(id))?.is_some();
     agents::save(app.store.pool(), id, &report).await?;
+    crate::counters::observe(&app, id, &report).await.map_err(ApiError::unavailable)?;
     if is_news {
         app.store.write(move |txn| txn.apply(agents::news(txn.fleet(), id, &report))).await?;
     }
-    crate::counters::observe(&app, id, &report).await.map_err(ApiError::unavailable)?;
     let orders = app.store.read(|fleet| Some(pinning::orders(fleet, fleet.host(id)?)));
     orders.map(Json).ok_or_else(|| no_host(id))
 }

@@ -42,6 +42,8 @@ pub fn merged(fleet: &Fleet, role: &Role, owner: &Owner, sent: &[Rule]) -> Resul
             .is_some_and(|depth| Some(depth) < hierarchy.depth_of(widest))
         {
             return refuse("level", format!("a project may set rules up to {widest} level"));
+        } else if rule.max_hosts.is_some() {
+            return refuse("max_hosts", "only an operator may cap a rule".into());
         } else if !rule.domains.is_empty()
             || !rule.groups.is_empty()
             || rule.projects.len() > MOST_LISTED

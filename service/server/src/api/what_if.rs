@@ -35,6 +35,8 @@ pub struct Question {
     resources: BTreeMap<Name, u32>,
     /// The flavor's name, for the policy's overrides.
     flavor: Option<Name>,
+    /// The image's id, for its interference profile.
+    image: Option<Name>,
     /// Only hosts in this zone, in this aggregate, and among these. Hosts that are
     /// disabled or down are always left out.
     zone: Option<Name>,
@@ -57,7 +59,7 @@ pub struct Prospect {
 /// Says where a VM would go now, and how many like it fit. Nova's other filters are not run.
 #[utoipa::path(post, path = "/v1/what-if", request_body = Question, responses((status = OK, body = Prospect)))]
 pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Prospect>> {
-    let Question { project, flavor, zone, aggregate, candidates, .. } = question;
+    let Question { project, flavor, image, zone, aggregate, candidates, .. } = question;
     let size =
         checked_size(question.vcpus, question.ram_mib, &question.extra_specs, &question.resources)?;
     if !app.is_synced() {
@@ -74,6 +76,7 @@ pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Pros
     let id = Uuid::new_v4();
     let mut request = Request {
         flavor,
+        image,
         prefer: super::prefer::read(&Default::default(), &question.extra_specs).0,
         ..Request::new(InstanceId(id), project.into(), Arc::new(size), clock::now())
     };

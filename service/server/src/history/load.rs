@@ -21,8 +21,8 @@ use uuid::Uuid;
 use crate::store::Store;
 
 const MOST_STAYS: usize = 500_000;
-/// Each change within the period is one look at every host, and at each of the customer's VMs.
-const MOST_WORK: usize = 300_000_000;
+/// Each change within the period is one look at every host.
+const MOST_WORK: usize = 50_000_000;
 const OVERLAPS: &str = "since < $2 AND (until IS NULL OR until > $1)";
 
 #[derive(Debug, thiserror::Error)]
@@ -168,7 +168,7 @@ impl History {
             history.changes.extend(met.into_iter().filter_map(record).map(|it| (0, true, it)));
         });
         let steps = history.changes.iter().filter(|(at, ..)| *at > period.0).count();
-        match steps * (reached.len() + 10 * own.len()) <= MOST_WORK {
+        match steps * reached.len() <= MOST_WORK {
             true => Ok(history),
             false => Err(LoadError::TooLong),
         }

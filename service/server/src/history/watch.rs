@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use berth_engine::ids::{HostId, Timestamp};
+use berth_engine::ids::Timestamp;
 use berth_engine::isolation::Owner;
 use berth_engine::open_pool;
 use chrono::{DateTime, TimeDelta, Utc};
@@ -25,6 +25,8 @@ pub const TICK: Duration = Duration::from_secs(2);
 pub const LONGEST_SILENCE: TimeDelta = TimeDelta::seconds(20);
 /// The cloud is not being watched once so many reads in a row have failed.
 const MISSED_READS: u32 = 6;
+/// A stay is dated a little before its commit lets it be seen.
+const SLOWEST_COMMIT_S: i64 = 5;
 /// A VM's decision may be this much older than its arrival.
 const SLOWEST_BUILD_S: i64 = 6 * 3600;
 
@@ -94,19 +96,25 @@ impl Watch {
         Ok(Some(why.into()))
     }
 
-    /// A shim that is off makes no call, and shows only as VMs that arrive with no decision.
+    /// A shim that is off makes no call, and shows only as VMs that arrive with no decision. The
+    /// doubt lasts until there is a decision again.
     async fn was_bypassed(&self, since: DateTime<Utc>) -> Result<bool> {
         if self.app.follower.is_none() {
             return Ok(false);
         }
-        let query = "SELECT DISTINCT host FROM stays WHERE since > $1 AND NOT EXISTS (
-                         SELECT FROM decisions WHERE instance = stays.instance AND id >= $2)";
-        let oldest = first_id_at(Timestamp(since.timestamp() - SLOWEST_BUILD_S));
-        let query = sqlx::query_scalar(query).bind(since).bind(oldest);
-        let hosts: Vec<Uuid> = query.fetch_all(self.app.store.pool()).await?;
-        Ok(self.app.store.read(|fleet| {
-            hosts.into_iter().any(|id| !fleet.host(HostId(id)).is_some_and(|host| host.is_open()))
-        }))
+        let pool = self.app.store.pool();
+        let latest = sqlx::query_scalar("SELECT id FROM decisions ORDER BY id DESC LIMIT 1");
+        let latest: Option<Uuid> = latest.fetch_optional(pool).await?;
+        let decided_s = latest.and_then(|id| id.get_timestamp()).map(|at| at.to_unix().0 as i64);
+        let since_s = (since.timestamp() - SLOWEST_COMMIT_S).min(decided_s.unwrap_or(i64::MAX));
+        let open: Vec<Uuid> = self.app.store.read(|fleet| {
+            fleet.hosts().iter().filter(|it| it.is_open()).map(|it| it.host.uuid.0).collect()
+        });
+        let query = "SELECT EXISTS (SELECT FROM stays WHERE since > $1 AND host <> ALL($3) AND NOT
+                         EXISTS (SELECT FROM decisions WHERE instance = stays.instance AND id >= $2))";
+        let query = sqlx::query_scalar(query).bind(crate::clock::date(Timestamp(since_s)));
+        let query = query.bind(first_id_at(Timestamp(since_s - SLOWEST_BUILD_S))).bind(open);
+        Ok(query.fetch_one(pool).await?)
     }
 }
 

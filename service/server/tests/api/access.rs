@@ -27,8 +27,13 @@ async fn each_scope_reaches_its_own_routes_and_no_other() {
         berth.routes().await.into_iter().filter(|(_, path)| path.starts_with("/v1"))
     {
         let call = format!("{method} {template}");
-        let harmless = ["POST /v1/what-if", "POST /v1/isolation/preview", "POST /v1/reserve/what-if", "POST /v1/policy/dry-run"]
-            .contains(&&*call);
+        let harmless = [
+            "POST /v1/what-if",
+            "POST /v1/isolation/preview",
+            "POST /v1/reserve/what-if",
+            "POST /v1/policy/dry-run",
+        ]
+        .contains(&&*call);
         let allowed = [
             (&admin, true),
             (&reader, harmless || (method == "GET" && template != "/v1/tokens")),

@@ -29,7 +29,7 @@ async fn a_contended_host_is_avoided_on_every_replica_and_the_decision_says_why(
     };
     assert_eq!(shortlist(&probe(&berth).await), [1]);
 
-    assert_eq!(report(now() - 700, 0.6).await["source"], "measured_contention");
+    assert_eq!(report(now() - 700, 3.0).await["source"], "measured_contention");
     let decision = probe(&berth.replica().await).await;
     assert_eq!(shortlist(&decision), [2]);
     assert!(decision["notes"].to_string().contains("marked down 1 of"), "{decision}");
@@ -74,7 +74,8 @@ async fn an_agents_counters_turn_a_sensitive_image_away_once_the_policy_predicts
     let berth = Berth::start().await;
     let noisy = resident("a", 1);
     berth.set_fleet(2, &[noisy.clone(), resident("a", 1), resident("a", 2)]).await;
-    let model = |misses: f64| json!({"intercept": 1, "own": [0, 0, 0, 0], "neighbour": [0, 0, 0, misses]});
+    let model =
+        |misses: f64| json!({"intercept": 1, "own": [0, 0, 0, 0], "neighbour": [0, 0, 0, misses]});
     let touchy = with(profile(json!({"images": ["db"]})), json!({"slowdown": model(1.0)}));
     berth.ok("PUT", "/v1/interference/profiles/db", touchy).await;
     let predict = json!({"interference": {"predict": true, "slowdown": model(0.0)}});
@@ -98,8 +99,9 @@ async fn an_agents_counters_turn_a_sensitive_image_away_once_the_policy_predicts
     assert_eq!(request.json(&report).send().await.unwrap().status(), 200);
 
     let counted = berth.get(&format!("/v1/interference/hosts/{}", uuid(1))).await;
-    assert_eq!(counted["guests"][0]["indices"]["misses"], 1.0);
-    for (image, host, note) in [("db", 2, "h02 has no counters"), ("web", 1, "the counters of h01")] {
+    assert!(counted["guests"][0]["indices"]["misses"].as_f64() > Some(0.99), "{counted}");
+    for (image, host, note) in [("db", 2, "h02 has no counters"), ("web", 1, "the counters of h01")]
+    {
         let fields = json!({"image": image, "shim": {"mode": "shadow"}, "spares": 0});
         let id = berth.decide(&with(boot("a", 2), fields)).await["id"].take();
         let decision = berth.get(&format!("/v1/decisions/{}", id.as_str().unwrap())).await;

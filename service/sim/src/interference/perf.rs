@@ -177,14 +177,25 @@ impl Counts {
         if at > 3 && number(fields[1]).is_some() {
             return Err("has a comma inside a number; run perf with LC_ALL=C".into());
         }
+        if fields[0].contains(',') && fields[at - 2].contains('.') {
+            return Err("has points between thousands; run perf with LC_ALL=C".into());
+        }
         let count = match fields[at - 2] {
             // A task that slept used no time. A counter that never had its turn says nothing.
             "<not counted>" if event >= TASK_CLOCK => Some(0.0),
             "<not counted>" | "<not supported>" => None,
             text => Some(number(text).ok_or_else(|| format!("{} is no count", quoted(text)))?),
         };
+        // For a whole CPU, it runs whether the CPU is busy or not.
+        let is_of_cpu = at > 3 && (fields[1].starts_with("CPU") || at > 4);
+        let count = count.filter(|_| !(event == TASK_CLOCK && is_of_cpu));
         // Newer releases of perf give task-clock in nanoseconds, with no unit.
-        let in_ns = event == TASK_CLOCK && fields[at - 1] != "msec";
+        let in_ns = match fields[at - 1].to_lowercase().as_str() {
+            _ if event != TASK_CLOCK => false,
+            "msec" => false,
+            "" | "ns" if count.is_none_or(|count| count.fract() == 0.0) => true,
+            unit => return Err(format!("the unit of task-clock is {}, not msec", quoted(unit))),
+        };
         let count = count.map(|count| if in_ns { count / 1e6 } else { count });
         let latest = match event {
             PROGRESS => self.steps.last().map(|step| step.0),

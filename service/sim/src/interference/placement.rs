@@ -53,7 +53,7 @@ fn profile(kind: usize) -> Profile {
     let neighbour = [0.0, 0.0, 0.0, sensitivity];
     Profile {
         series: Series { cores: VCPUS, period_s: 1.0, samples: vec![sample] },
-        slowdown: Some(SlowdownModel { intercept: 1.0, own: [0.0; 4], neighbour }),
+        slowdown: Some(SlowdownModel::new(1.0, neighbour)),
         attached_to: Attachments {
             projects: name.parse().into_iter().collect(),
             ..Default::default()

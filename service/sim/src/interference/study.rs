@@ -11,7 +11,7 @@ use super::corun::{self, Pair, Unfit, train};
 use super::perf::{self, Machine, Run};
 use crate::report::{Table, percent};
 
-/// What `scripts/corun.py` measured on a shared virtual machine with no hardware counters.
+/// What `scripts/corun.py` measured on a busy, shared virtual machine with no hardware counters.
 pub fn built_in() -> Vec<Run> {
     let runs = perf::parse(include_str!("measured.csv"), "measured", Machine::default());
     runs.expect("a test reads the same file")
@@ -96,7 +96,7 @@ impl Split {
 }
 
 fn constant(intercept: f64) -> Option<SlowdownModel> {
-    Some(SlowdownModel { intercept, own: [0.0; 4], neighbour: [0.0; 4] })
+    Some(SlowdownModel::new(intercept, [0.0; 4]))
 }
 
 pub fn run(runs: &[Run]) -> Result<Study, StudyError> {

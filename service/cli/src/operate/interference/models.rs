@@ -163,6 +163,10 @@ pub async fn fit(args: FitArgs, options: Options) -> Result<()> {
         ["model", "intervals", "intercept", "own", "neighbour", "me", "mse", "acc", "held_out_acc"];
     View::of(&json!(models))
         .table(&header, each.chain([("(single)", &models.single)]).map(row))
+        .notes((models.single.model.neighbour == [0.0; 4]).then_some(
+            "The single model blames no slowdown on the neighbour, so it can rank no host. Add runs \
+             beside both a quiet and a noisy one.",
+        ))
         .print(format)
 }
 

@@ -1,7 +1,7 @@
 // The hosts that rules lock, the open pool, and one customer's statement.
 
-import { get } from "../api.js";
-import { ask, card, facts, go, h, heading, link, note, pill, stat, stats } from "../dom.js";
+import { get, question } from "../api.js";
+import { ask, card, choice, facts, fill, go, h, heading, link, note, pill, stat, stats } from "../dom.js";
 import { count, decimal, gib, sum, time, whole, words } from "../format.js";
 import { readNames } from "../names.js";
 import { table } from "../table.js";
@@ -80,10 +80,43 @@ function openPool({ aggregate, hosts, unprotected_projects: projects, schedulers
   ];
 }
 
+/** What one more `alone` rule would cost a project. */
+function preview(hierarchy, names) {
+  const answer = h("div", { role: "status" });
+  let level = "host";
+  const tryOut = async (name) => {
+    const named = [...names.projects].filter(([, each]) => each === name);
+    const project = named.length === 1 ? named[0][0] : name;
+    try {
+      const { rules } = await get(["v1", "projects", project, "isolation"]);
+      const body = { owner: { project }, rules: [...rules, { kind: "alone", level }] };
+      const found = await question(["v1", "isolation", "preview"], body);
+      const locks = found.locks_after.at(-1);
+      const left = found.violations_after;
+      fill(
+        answer,
+        stats(
+          stat("Locked hosts", whole(locks.hosts.length), `with ${whole(locks.idle_cores)} idle cores`),
+          stat("Hosts in use", whole(found.hosts_in_use_after), `now ${whole(found.hosts_in_use)}`),
+          stat("Moves", whole(found.moves.length), `${count(found.blocked.length, "VM")} blocked`),
+          stat("Violations left", whole(left), `of ${whole(found.violations)}`, left ? "bad" : "plain"),
+        ),
+      );
+    } catch (error) {
+      fill(answer, note(error.message));
+    }
+  };
+  const levels = Object.fromEntries(hierarchy.map((each) => [each, each]));
+  const form = ask({ placeholder: "Project name or id" }, "Preview", tryOut);
+  return [h("div.actions", choice(levels, level, (chosen) => (level = chosen)), form), answer];
+}
+
 export default async function dedicatedPage(query) {
   const names = await readNames();
   if (query.project || query.domain || query.group) return statementPage(query, names);
-  const [{ customers }, pool] = await Promise.all([get(["v1", "dedicated"]), get(["v1", "open-pool"])]);
+  const [{ customers }, pool, { hierarchy }] = await Promise.all(
+    ["dedicated", "open-pool", "policy"].map((name) => get(["v1", name])),
+  );
   const locks = customers.flatMap(({ owner, locks }) => locks.map((lock) => ({ owner, ...lock })));
   const columns = [
     {
@@ -105,6 +138,7 @@ export default async function dedicatedPage(query) {
       table(columns, locks, { csv: "locked-hosts", empty: "No rule locks a host." }),
       locks.length > 0 && note("An owner's link leads to its monthly statement."),
     ),
+    card("What would an “alone” rule cost?", preview(hierarchy, names)),
     card("Open pool", openPool(pool, names)),
   ];
 }

@@ -1,7 +1,7 @@
 // The hosts where VMs slow each other down, and the profiles that predictions use.
 
 import { get } from "../api.js";
-import { bar, card, commas, h, heading, note, pill, stat, stats } from "../dom.js";
+import { card, commas, h, heading, note, pill, stat, stats } from "../dom.js";
 import { decimal, percent, whole, words } from "../format.js";
 import { readNames } from "../names.js";
 import { table } from "../table.js";
@@ -10,12 +10,7 @@ const INDICES = ["cpu", "faults", "hierarchy", "misses"];
 const TITLES = ["CPU", "Page faults", "Memory use", "Cache misses"];
 
 const indexColumns = (value) =>
-  TITLES.map((title, k) => ({
-    title,
-    value: (row) => value(row, k),
-    format: decimal,
-    show: (row) => (value(row, k) == null ? "–" : [decimal(value(row, k)), bar(value(row, k), "plus")]),
-  }));
+  TITLES.map((title, k) => ({ title, value: (row) => value(row, k), format: decimal }));
 
 export default async function interferencePage() {
   const [{ hosts, predict, tolerance }, { profiles }, names] = await Promise.all([
