@@ -74,13 +74,7 @@ fn empty(mut sandbox: Sandbox, hosts: &[HostId]) -> Proposal {
         (vm, if is_down { Purpose::Evacuate } else { Purpose::Drain })
     };
     let all: Vec<_> = sandbox.residents(hosts).into_iter().map(with_purpose).collect();
-    // One that has no host even when it goes first must not make the others search in vain.
-    let has_hope = |(vm, purpose): &(InstanceId, Purpose)| {
-        sandbox.stay(*vm, *purpose).is_none() && sandbox.best(*vm, Wanted::Any).is_some()
-    };
-    let (hopeful, hopeless): (Vec<_>, Vec<_>) = all.iter().copied().partition(has_hope);
-
-    let (mut order, mut best) = (hopeful.clone(), Vec::new());
+    let (mut order, mut best, mut hopeless) = (all.clone(), Vec::new(), Vec::new());
     for _ in 0..MOST_PASSES {
         let (placed, left): (Vec<_>, Vec<_>) = order
             .iter()
@@ -90,11 +84,17 @@ fn empty(mut sandbox: Sandbox, hosts: &[HostId]) -> Proposal {
             best = sandbox.moves();
         }
         sandbox.undo_to(0);
+        // One that has no host even when it goes first must not make the others search in vain.
+        let (left, more): (Vec<_>, Vec<_>) = left.into_iter().partition(|(vm, purpose)| {
+            sandbox.stay(*vm, *purpose).is_none() && sandbox.best(*vm, Wanted::Any).is_some()
+        });
+        hopeless.extend(more);
         if left.is_empty() || sandbox.is_tired() {
             break;
         }
         order = [left, placed].concat();
     }
+    let hopeful: Vec<_> = all.iter().copied().filter(|vm| !hopeless.contains(vm)).collect();
     let mut steps = SEARCH_WORK / sandbox.fleet.hosts().len().max(20);
     let is_worth_it = best.len() < hopeful.len() && hopeful.len() <= MOST_VMS_TO_SEARCH;
     if !(is_worth_it && search(&mut sandbox, &hopeful, &mut steps)) {
