@@ -19,6 +19,7 @@ def test_a_hint_steers_a_boot_until_its_label_is_hidden(cloud, berth):
     cloud.aggregate("fast", [fast], {"disk": "nvme"})
     shop = cloud.project("shop")
     hint = {"berth:prefer:disk": "nvme"}
+    berth.patch("/v1/policy", {"exposure": {"open_metadata": ["disk"]}})
     wait_for("the label", lambda: "disk" in [each["label"] for each in command(berth, "exposure")["labels"]])
     shop.boot(cloud.flavor(vcpus=4, ram_gib=16), on=plain)
     berth.catch_up(cloud)

@@ -9,7 +9,7 @@ mod rows;
 mod space;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -32,6 +32,8 @@ const MOST_NAMED: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExposurePolicy {
+    /// The keys of aggregate metadata that tenants' hints may ask for.
+    pub open_metadata: BTreeSet<Name>,
     /// The chance that a project's preferences for a label are ignored: 1 is the paper's HLD, and
     /// less its R-HLD. `*` stands for the labels that are not named.
     pub hide: BTreeMap<Name, f64>,
@@ -45,7 +47,8 @@ pub struct ExposurePolicy {
 
 impl Default for ExposurePolicy {
     fn default() -> Self {
-        Self { hide: BTreeMap::new(), lanes: 1, newcomer_s: 3600, costs: BTreeMap::new() }
+        let (open_metadata, hide, costs) = Default::default();
+        Self { open_metadata, hide, lanes: 1, newcomer_s: 3600, costs }
     }
 }
 
@@ -64,6 +67,15 @@ impl ExposurePolicy {
             }
         }
         Ok(())
+    }
+
+    /// Nova already lets tenants choose by zone and, through images, by trait. Metadata is the
+    /// operator's own, and may say whose a host is.
+    pub fn takes_hints_on(&self, label: &str) -> bool {
+        let traits = ["COMPUTE_", "CUSTOM_", "HW_", "MISC_", "OWNER_", "STORAGE_"];
+        label == "zone"
+            || traits.iter().any(|namespace| label.starts_with(namespace))
+            || self.open_metadata.iter().any(|key| key.as_str() == label)
     }
 
     pub fn chance_of_hiding(&self, label: &Name) -> f64 {

@@ -53,7 +53,7 @@ pub struct Answer {
 /// Filters and ranks the candidates, holds room on the shortlist, and returns it.
 #[utoipa::path(post, path = "/v1/decisions", request_body = RoundBody, responses((status = OK, body = Answer)))]
 pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answer>> {
-    let (started, mut round) = (Instant::now(), body.check()?);
+    let (started, mut round) = (Instant::now(), body.check(&app.store)?);
     if let Some(scope) = &round.scope {
         app.store.read(|fleet| scope.fill_in(&mut round.request, fleet));
     } else {
@@ -309,7 +309,7 @@ impl Attempt {
                 .iter()
                 .map(|(why, hosts)| (why.clone(), hosts.len()))
                 .collect(),
-            notes: offer.into_iter().chain(self.round.note.clone()).collect(),
+            notes: offer.into_iter().chain(self.round.notes.clone()).collect(),
         };
         record.notes.extend(climate);
         let mut hosts = decision.outranked;

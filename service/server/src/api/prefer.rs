@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_engine::exposure::{MOST_PREFERENCES, PREFER_PREFIX, Preferences};
+use berth_engine::exposure::{ExposurePolicy, MOST_PREFERENCES, PREFER_PREFIX, Preferences};
 use berth_engine::ids::Name;
 
 use crate::flavor::ExtraSpecs;
@@ -10,6 +10,15 @@ use crate::flavor::ExtraSpecs;
 const MOST_VALUES: usize = 16;
 
 pub type Hints = BTreeMap<String, Vec<String>>;
+
+/// Drops the hints on labels that tenants may not ask for, and says so.
+pub fn keep_open(hints: &mut Hints, policy: &ExposurePolicy) -> Option<String> {
+    let before = hints.len();
+    hints.retain(|label, _| label.is_empty() || policy.takes_hints_on(label));
+    let closed = before - hints.len();
+    (closed > 0)
+        .then(|| format!("Hints left out, not being in `exposure.open_metadata`: {closed}."))
+}
 
 /// The flavor's come first, and stand against a hint for the same label. A preference that cannot
 /// be used must not fail a boot, so it is left out, with a note.

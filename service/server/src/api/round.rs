@@ -21,6 +21,7 @@ use super::prefer::{self, Hints};
 use super::scope::Scope;
 use crate::flavor::{self, ExtraSpecs};
 use crate::schedulers::SchedulerReport;
+use crate::store::Store;
 use crate::store::decisions::{Shim, ShimMode};
 
 const MOST_CANDIDATES: usize = 100_000;
@@ -121,11 +122,11 @@ pub struct Round {
     pub candidate_limit: Option<usize>,
     pub candidates_seen: Option<usize>,
     /// For the explanation.
-    pub note: Option<String>,
+    pub notes: Vec<String>,
 }
 
 impl RoundBody {
-    pub fn check(self) -> Result<Round, Invalid> {
+    pub fn check(mut self, store: &Store) -> Result<Round, Invalid> {
         let (count, spares) = (self.count.unwrap_or(1), self.spares.unwrap_or(2));
         let placed: u64 = self.placed.iter().flatten().map(|(_, n)| u64::from(*n)).sum();
         let most = |limit: u32| format!("must be at most {limit}");
@@ -144,6 +145,9 @@ impl RoundBody {
         size.numa |= self.numa;
 
         let hinted = self.extra_specs.get(APPLICATION_HINT).and_then(|name| name.parse().ok());
+        let closed = (!self.prefer.is_empty()).then(|| {
+            store.read(|fleet| prefer::keep_open(&mut self.prefer, &fleet.policy().exposure))
+        });
         let (prefer, note) = prefer::read(&self.prefer, &self.extra_specs);
         let id = Uuid::now_v7();
         let request = Request {
@@ -194,7 +198,7 @@ impl RoundBody {
             wait,
             candidate_limit,
             candidates_seen,
-            note,
+            notes: note.into_iter().chain(closed.flatten()).collect(),
         })
     }
 }

@@ -35,6 +35,10 @@ async fn labels_are_measured_preferred_and_hidden() {
 
     let hint = json!({"prefer": {"cpu": ["gen3"], "": ["x"]}});
     let (host, why) = probe(&berth, "p", hint.clone()).await;
+    assert_eq!(host, 1, "metadata is the operator's own until it is opened");
+    assert!(why["notes"][1].as_str().unwrap().contains("exposure.open_metadata"));
+    berth.ok("PATCH", "/v1/policy", json!({"exposure": {"open_metadata": ["cpu"]}})).await;
+    let (host, why) = probe(&berth, "p", hint.clone()).await;
     assert_eq!(host, 3);
     assert_eq!(why["preferences"], json!([{"label": "cpu", "values": ["gen3"], "hidden": false}]));
     assert!(why["notes"][0].as_str().unwrap().starts_with("Preferences left out: 1."));
