@@ -39,6 +39,9 @@ def weighers():
 
 def select():
     fleet = Fleet(1000, 15_000, 200)
+    for host in fleet.hosts:
+        # Nova asks Placement for it.
+        host["traits"] = ["OWNER_NOVA"]
     with cloud_of(fleet) as lab, serving(fleet) as service:
         took = medians_ms(fleet, service, "select", "--config-file", lab.etc / "nova.conf")
     print(", ".join(f"{name} {ms:.0f} ms" for name, ms in took.items()))

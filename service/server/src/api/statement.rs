@@ -147,7 +147,8 @@ pub async fn show(app: State, Query(which): Query<WhichStatement>) -> Result<Jso
         LoadError::Database(error) => error.into(),
         LoadError::TooLong => ApiError::invalid("from", error),
     })?;
-    let names = host_names.then(|| std::mem::take(&mut history.host_names)).unwrap_or_default();
+    let names =
+        if host_names { std::mem::take(&mut history.host_names) } else { Default::default() };
     let replay = tokio::task::spawn_blocking(move || (history.replay(), turn).0);
     let proof = replay.await.map_err(ApiError::unavailable)?;
     let period = (from.timestamp_micros(), to.timestamp_micros());
