@@ -73,16 +73,18 @@ def wait(scratch, children):
         rows = (Path(f"/proc/{child.pid}/schedstat").read_text().split()[:2] for child in children)
         return [[int(ns) / 1e9 for ns in row] for row in rows]
 
+    # The agent confines guests alone, so only the ten windows with the least of other programs count.
     windows = {"unpin": [], "pin": []}
-    for command in [*windows] * 5:
+    for command in [*windows] * 4:
         host.agent(command)
-        start, before = time.monotonic(), ran_and_waited_s()
-        time.sleep(1)
-        gains = [(b[0] - a[0], b[1] - a[1]) for a, b in zip(before, ran_and_waited_s(), strict=True)]
-        ours = sum(ran for ran, _ in gains) / (time.monotonic() - start) / len(BOTH)
-        windows[command].append((gains[0][1] / sum(gains[0]), 1 - ours))
+        for _ in range(10):
+            start, before = time.monotonic(), ran_and_waited_s()
+            time.sleep(0.25)
+            gains = [(b[0] - a[0], b[1] - a[1]) for a, b in zip(before, ran_and_waited_s(), strict=True)]
+            ours = sum(ran for ran, _ in gains) / len(BOTH) / (time.monotonic() - start)
+            windows[command].append((1 - ours, gains[0][1] / sum(gains[0])))
     for command, all_ in windows.items():
-        waits, others = map(statistics.median, zip(*all_, strict=True))
+        others, waits = map(statistics.median, zip(*sorted(all_)[:10], strict=True))
         print(f"{command}: it waits {waits:.1%} of the time. Other programs took {others:.1%} of the CPUs")
 
 
