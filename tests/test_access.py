@@ -10,6 +10,8 @@ from harness.berth import Berth, alone, enemies
 from harness.waiting import wait_for
 
 pytestmark = pytest.mark.lab
+# These are posted, and change nothing.
+REHEARSALS = ("/v1/what-if", "/v1/policy/dry-run", "/v1/reserve/what-if", "/v1/isolation/preview")
 
 
 def status(api, method, path, body=None):
@@ -56,7 +58,7 @@ def test_every_route_against_every_kind_of_user(cloud, berth, caller, deployment
     for template, methods in paths.items():
         path = template.replace("{id}", project.id).replace("{uuid}", project.id)
         for method in map(str.upper, methods):
-            reads = template in ("/v1/what-if", "/v1/policy/dry-run") or method == "GET"
+            reads = template in REHEARSALS or method == "GET"
             allowed = admins + (readers if reads and template != "/v1/tokens" else [])
             for n, user in enumerate(admins + readers + strangers):
                 body = {"rules": []} if template.endswith("/isolation") else {"unknown": 1}
