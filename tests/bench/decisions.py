@@ -22,12 +22,12 @@ class Load:
         rests = ({k: v for k, v in boot.items() if k not in ("request", "instance")} for boot in boots)
         self._bodies.write_text("".join(json.dumps(rest)[1:] + "\n" for rest in rests))
 
-    def run(self, connections, seconds=2):
+    def run(self, connections, seconds=2, *, overloaded=False):
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s"]
         command += ["-s", Path(__file__).with_suffix(".lua"), self._service.url, "--"]
         command += [self._bodies, self._service.token_file, secrets.token_hex(4)]
         outcome = json.loads(subprocess.check_output(command).splitlines()[-1])
-        assert not outcome["failed"], outcome
+        assert overloaded or not outcome["failed"], outcome
         return outcome | {"rate": outcome["placed"] / outcome["seconds"]}
 
 
@@ -91,5 +91,5 @@ def busy():
             done.set()
             other.join()
             print(f"{name}:", ", ".join(f"{key} {outcome[key]:.1f} ms" for key in ("p50", "p99", "max")))
-        outcome = load.run(8000, 5)
+        outcome = load.run(8000, 5, overloaded=True)
         print(f"8,000 callers: {outcome}, in {service.memory_mib():.0f} MiB")
