@@ -29,7 +29,7 @@ struct Locks<'a> {
 }
 
 fn counts(state: &HostState) -> bool {
-    state.host.is_enabled() && !state.host.is_down
+    state.host.is_in_service()
 }
 
 impl<'a> Locks<'a> {

@@ -27,8 +27,7 @@ pub struct Scope {
 impl Scope {
     fn admits(&self, host: &Host) -> bool {
         let is_it = |name: &Name| name.as_str().eq_ignore_ascii_case(host.service.as_str());
-        host.is_enabled()
-            && !host.is_down
+        host.is_in_service()
             && self.traits.is_subset(&host.traits)
             && self.forbidden_traits.is_disjoint(&host.traits)
             && self.aggregates.iter().all(|any| !any.is_disjoint(&host.aggregates))

@@ -91,8 +91,7 @@ pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Pros
         Invalid::unless(is_aggregate, "aggregate", "no host is in it")?;
         let is_offered = |state: &&HostState| {
             let host = &state.host;
-            host.is_enabled()
-                && !host.is_down
+            host.is_in_service()
                 && zone.as_ref().is_none_or(|zone| host.is_in_zone(zone))
                 && aggregate.as_ref().is_none_or(|name| host.aggregates.contains(name))
         };
