@@ -18,6 +18,11 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::exit::Exit;
 
+/// It gives memory back after a large inventory, which the system's allocator does not, and it uses
+/// huge pages, which shortens the wait for each host that a decision reads.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(name = "berth", version, about, after_help = exit::HELP)]
 struct Cli {

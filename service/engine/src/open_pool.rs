@@ -33,7 +33,7 @@ impl Terms {
             !host.domains.iter().any(|at| ruled.contains(at))
                 && host.tenancy.rules(&fleet.tenants).next().is_none()
         };
-        let hosts = members(fleet).filter(is_free).map(|state| state.host.uuid).collect();
+        let hosts = members(fleet).filter(is_free).map(|state| state.uuid).collect();
         Self { hosts, excluded: protected(fleet).map(|tenant| tenant.id.clone()).collect() }
     }
 
@@ -169,7 +169,7 @@ impl Fleet {
     pub(crate) fn mark_open_hosts(&mut self) {
         let granted = self.tickets().values().flat_map(|it| it.terms()).flat_map(|it| &it.hosts);
         let open: BTreeSet<HostId> =
-            members(self).map(|state| state.host.uuid).chain(granted.copied()).collect();
+            members(self).map(|state| state.uuid).chain(granted.copied()).collect();
         let index = &mut self.index;
         if open.is_empty() && !index.any_open {
             return;
@@ -177,7 +177,7 @@ impl Fleet {
         index.any_open = !open.is_empty();
         index.domains.iter_mut().for_each(|domain| domain.is_open = false);
         for at in 0..index.hosts.len() {
-            let (id, was_open) = (index.hosts[at].host.uuid, index.hosts[at].is_open());
+            let (id, was_open) = (index.hosts[at].uuid, index.hosts[at].is_open());
             let is_open = open.contains(&id);
             for domain in &index.hosts[at].domains {
                 index.domains[*domain as usize].is_open |= is_open;

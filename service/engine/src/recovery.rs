@@ -33,8 +33,8 @@ impl Emergency {
 
 /// The VMs on hosts that are down.
 pub fn stranded(fleet: &Fleet) -> usize {
-    let down = fleet.hosts().iter().filter(|state| state.host.is_down);
-    down.map(|state| state.residents.len()).sum()
+    let hosts = fleet.index.briefs.iter().zip(fleet.hosts());
+    hosts.filter(|(brief, _)| brief.is_down).map(|(_, host)| host.residents.len()).sum()
 }
 
 /// What the ratio loop has seen of an evacuation.

@@ -14,6 +14,7 @@ use utoipa::ToSchema;
 use crate::allocation::{self, ClusterRule, HostRule};
 use crate::decide::round::{Round, Verdicts};
 use crate::fleet::index::Spot;
+use crate::fleet::prefetch;
 use crate::fleet::tree::{NodeIx, Tree};
 use crate::score::Candidate;
 
@@ -307,7 +308,8 @@ impl<'a, L: Fn(usize) -> bool> Walker<'a, L> {
         }
         let (rooms, need) = (self.tree.rooms(self.skips_twins), round.need);
         if let Some(offered) = &round.offered {
-            return within(offered, &node.hosts).iter().try_for_each(|at| each(self, *at));
+            return prefetch::in_turn(round.fleet.hosts(), within(offered, &node.hosts))
+                .try_for_each(|at| each(self, at));
         }
         if node.children.is_empty() || !self.walk.prunes {
             let hosts = node.hosts.clone().zip(&rooms[node.hosts.clone()]);

@@ -159,7 +159,7 @@ pub type Shares = SmallVec<[(CpuLevel, Vcpus); 3]>;
 /// Amounts by Placement resource class, other than `VCPU` and `MEMORY_MB`.
 pub type Resources = BTreeMap<Name, u64>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Size {
     /// Shared vCPUs only. Pinned ones are `PCPU` in `resources`.
     pub vcpus: Vcpus,

@@ -10,6 +10,7 @@ use berth_engine::isolation::Owner;
 
 use crate::access::KeystoneTokens;
 use crate::access::tokens::Tokens;
+use crate::api::admission::Lanes;
 use crate::clock;
 use crate::cloud::Cloud;
 use crate::follow::Follower;
@@ -31,6 +32,7 @@ pub struct App {
     pub follower: Option<Arc<Follower>>,
     pub prometheus: Option<Arc<Puller>>,
     pub metrics: Metrics,
+    pub lanes: Lanes,
     pub cells: Cells,
     pub leading: AtomicBool,
     pub draining: AtomicBool,
@@ -63,6 +65,7 @@ impl App {
             settings,
             store,
             metrics: Metrics::default(),
+            lanes: Lanes::default(),
             cells: Cells::default(),
             leading: AtomicBool::new(false),
             draining: AtomicBool::new(false),

@@ -9,11 +9,24 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::api::admission::Lane;
 use crate::app::App;
 use crate::ratios::metrics::RatioMetrics;
 
+const OUTCOMES: [&str; 5] = ["placed", "refused", "declined", "shadow", "unavailable"];
+
+type Counters = Family<[(&'static str, &'static str); 1], Counter>;
+
+/// Each series starts at 0, or `rate()` would miss its first burst.
+fn counters(label: &'static str, values: &[&'static str]) -> Counters {
+    let family = Counters::default();
+    values.iter().for_each(|value| drop(family.get_or_create(&[(label, value)])));
+    family
+}
+
 pub struct Metrics {
-    decisions: Family<[(&'static str, &'static str); 1], Counter>,
+    decisions: Counters,
+    shed: Counters,
     decision_seconds: Histogram,
     pub ratios: RatioMetrics,
 }
@@ -21,11 +34,21 @@ pub struct Metrics {
 impl Default for Metrics {
     fn default() -> Self {
         let decision_seconds = Histogram::new(exponential_buckets(0.0005, 2.0, 15));
-        Self { decisions: Family::default(), decision_seconds, ratios: RatioMetrics::default() }
+        let shed = counters("lane", &Lane::ALL.map(Lane::name));
+        Self {
+            decisions: counters("outcome", &OUTCOMES),
+            shed,
+            decision_seconds,
+            ratios: RatioMetrics::default(),
+        }
     }
 }
 
 impl Metrics {
+    pub fn shed(&self, lane: Lane) {
+        self.shed.get_or_create(&[("lane", lane.name())]).inc();
+    }
+
     pub fn decided(&self, outcome: &'static str, took: Duration) {
         self.decisions.get_or_create(&[("outcome", outcome)]).inc();
         self.decision_seconds.observe(took.as_secs_f64());
@@ -34,9 +57,10 @@ impl Metrics {
 
 pub async fn render(app: &App) -> Result<String, std::fmt::Error> {
     let mut registry = Registry::with_prefix("berth");
-    let Metrics { decisions, decision_seconds, ratios } = &app.metrics;
+    let Metrics { decisions, shed, decision_seconds, ratios } = &app.metrics;
     ratios.register(&mut registry, app.leading.load(Ordering::Relaxed));
     registry.register("decisions", "Scheduling rounds, by outcome", decisions.clone());
+    registry.register("requests_shed", "Calls refused under overload, by lane", shed.clone());
     registry.register("decision_seconds", "Time to answer a round", decision_seconds.clone());
 
     let findings = app.findings().await;
@@ -71,6 +95,8 @@ pub async fn render(app: &App) -> Result<String, std::fmt::Error> {
     let waiting = app.waiting.load(Ordering::Relaxed) as usize;
     gauge("decisions_waiting", "Requests that are waiting for holds to end", waiting);
     gauge("database_up", "Whether the database answers", app.store.is_up().into());
+    let ready = app.store.is_up() && app.is_synced();
+    gauge("ready", "Whether this replica can decide", ready.into());
     if let Some(cursor) = app.store.cloud_cursor() {
         let age = (chrono::Utc::now() - cursor).num_seconds().max(0);
         gauge("sync_age_seconds", "Age of the last complete read of changes", age as _);

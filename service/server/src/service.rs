@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::serve::ListenerExt;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -23,6 +23,8 @@ use crate::tls::{self, TlsListener};
 use crate::{api, loops};
 
 const LONGEST_DRAIN: Duration = Duration::from_secs(30);
+/// A burst of callers past this would wait in the kernel's retries, and not be told to go elsewhere.
+const BACKLOG: u32 = 16_384;
 
 pub struct Service {
     pub address: SocketAddr,
@@ -69,9 +71,7 @@ impl Service {
         let admin_token = admin_token(&app, &state).await?;
 
         // Not before now, so that a shim moves on to another replica at once.
-        let listener = TcpListener::bind(listen)
-            .await
-            .with_context(|| format!("cannot listen on {listen}"))?;
+        let listener = bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.local_addr()?;
         let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
         let (stop_listening, stopped) = oneshot::channel();
@@ -102,6 +102,13 @@ impl Service {
         self.app.store.close().await;
         let _ = tokio::task::spawn_blocking(move || drop(self.postgres)).await;
     }
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 /// Puts the token in the state folder in force, in place of any that the folder had before.

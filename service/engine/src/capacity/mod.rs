@@ -91,6 +91,11 @@ impl Room {
         Self { free_cores, pooled, ram_mib: size.ram_mib.0 }
     }
 
+    /// The same, where no forecast of CPU binds.
+    pub fn needed_for_ram(size: &Size) -> Self {
+        Self { ram_mib: size.ram_mib.0, ..Self::default() }
+    }
+
     pub fn widest(self, other: Self) -> Self {
         Self {
             free_cores: self.free_cores.max(other.free_cores),

@@ -8,6 +8,7 @@ mod rejection;
 mod request;
 mod room;
 pub(crate) mod round;
+mod scarcity;
 mod spares;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +18,7 @@ pub use self::rejection::{Cause, Rejection};
 pub use self::request::{Call, GroupPolicy, GroupTerms, HostFacts, Pause, Request};
 pub use self::room::{RoomLeft, room};
 use self::round::Round;
-use crate::fleet::{Change, Fleet};
+use crate::fleet::{Change, Fleet, prefetch};
 use crate::hold::{HeldInstance, Hold, Operation, Slot};
 use crate::host::BuildFailures;
 use crate::ids::HostId;
@@ -58,24 +59,28 @@ pub struct Decision {
 /// The best host for one VM, with no explanation, spares or hold. It is the first host of the
 /// shortlist that [`decide`] would give.
 pub fn place(fleet: &Fleet, request: &Request) -> Option<HostId> {
-    let round = Round::new(fleet, request, None);
-    search::best(&round).map(|rank| round.host(rank.at).host.uuid)
+    best(&Round::new(fleet, request, None))
+}
+
+/// The same among the hosts at these positions, which are sorted.
+pub(crate) fn place_among(fleet: &Fleet, request: &Request, offered: Vec<usize>) -> Option<HostId> {
+    let mut round = Round::new(fleet, request, None);
+    round.offered = Some(offered);
+    best(&round)
+}
+
+fn best(round: &Round) -> Option<HostId> {
+    search::best(round).map(|rank| round.host(rank.at).uuid)
 }
 
 pub fn decide(fleet: &Fleet, request: &Request, call: &Call) -> Decision {
     let round = Round::new(fleet, request, Some(call));
-    let uuid = |at: usize| round.host(at).host.uuid;
+    let uuid = |at: usize| round.host(at).uuid;
     let mut decision = Decision::default();
     let lawful = filter(&round, &mut decision);
 
-    let mut ranked = search::all(&round, |at| lawful[at]);
-    // Each is within the project's caps by itself. The best of them must also be so together.
-    let (mut caps, mut past_cap) = (round.caps.clone(), Vec::new());
-    if !caps.is_empty() {
-        past_cap
-            .extend(ranked.extract_if(.., |rank| !caps.take(rank.at)).map(|rank| uuid(rank.at)));
-    }
-    let (planned, unplaced) = plan::first_choices(&round, call, &ranked);
+    let plan::Plan { ranked, past_cap, planned, unplaced } =
+        plan::within_caps(&round, call, search::all(&round, |at| lawful[at]));
     let order: Vec<usize> = ranked.iter().map(|rank| rank.at).collect();
     let mut chosen = spares::choose(&round, call, &order, &planned);
     chosen.spares.sort_by_cached_key(|spare| order.iter().position(|at| *at == spare.at));
@@ -97,7 +102,7 @@ pub fn decide(fleet: &Fleet, request: &Request, call: &Call) -> Decision {
         && (decision.rejected.keys().any(|rejection| rejection.held)
             || (!past_cap.is_empty() && round.caps.counts_holds())
             || planned.iter().any(|&(at, n)| round.no_room(at, n + 1).is_some_and(|r| r.held)));
-    decision.outranked.extend(past_cap);
+    decision.outranked.extend(past_cap.into_iter().map(uuid));
     decision.worth_a_pause = chosen.worth_a_pause;
     decision.hold = widened_hold(&round, call, &slots);
     decision
@@ -111,17 +116,17 @@ fn filter(round: &Round, decision: &mut Decision) -> Vec<bool> {
     let mut judge = |at: usize| {
         let host = round.host(at);
         match round.rejection(at, &verdicts) {
-            Some(rejection) => decision.rejected.entry(rejection).or_default().push(host.host.uuid),
+            Some(rejection) => decision.rejected.entry(rejection).or_default().push(host.uuid),
             None => lawful[at] = true,
         }
         let count = round.facts(at).failed_builds;
         if request.facts.is_some() && count != host.failures.map_or(0, |known| known.count) {
             let failures = (count > 0).then_some(BuildFailures { count, latest: request.now });
-            decision.lessons.push(Change::Failures(host.host.uuid, failures));
+            decision.lessons.push(Change::Failures(host.uuid, failures));
         }
     };
     match &round.offered {
-        Some(offered) => offered.iter().copied().for_each(&mut judge),
+        Some(offered) => prefetch::in_turn(fleet.hosts(), offered).for_each(&mut judge),
         None => (0..fleet.hosts().len()).for_each(&mut judge),
     }
     let candidates = request.candidates.as_deref().unwrap_or_default();
@@ -137,7 +142,7 @@ fn filter(round: &Round, decision: &mut Decision) -> Vec<bool> {
 
 /// `slots` has each shortlisted host, the most VMs that could land there, and those expected to.
 fn widened_hold(round: &Round, call: &Call, slots: &[(usize, u32, u32)]) -> Option<Hold> {
-    let (request, uuid) = (round.request, |at: usize| round.host(at).host.uuid);
+    let (request, uuid) = (round.request, |at: usize| round.host(at).uuid);
     let first_choice = uuid(slots.first()?.0);
     let mut hold = round.hold.cloned().unwrap_or_else(|| Hold {
         id: call.id,

@@ -1,6 +1,7 @@
 //! Spreads the instances still to place over the lawful hosts, one at a time, as Nova will.
 
-use std::collections::BinaryHeap;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use super::Call;
 use super::round::Round;
@@ -19,18 +20,48 @@ struct Offer {
     before: u32,
 }
 
-/// The first choices in the order that Nova will use them, each with the number of the request's
-/// VMs that it ends up with, and how many instances found no room.
-pub(super) fn first_choices(
-    round: &Round,
-    call: &Call,
-    ranked: &[Rank],
-) -> (Vec<(usize, u32)>, u32) {
+pub(super) struct Plan {
+    /// The lawful hosts that the project's caps allow together, best first, and the others.
+    pub ranked: Vec<Rank>,
+    pub past_cap: Vec<usize>,
+    /// The first choices in the order that Nova will use them, each with the number of the
+    /// request's VMs that it ends up with.
+    pub planned: Vec<(usize, u32)>,
+    pub unplaced: u32,
+}
+
+/// Each lawful host is within the caps by itself. What is left of them goes to the best hosts, or
+/// to the roomiest if those would place more.
+pub(super) fn within_caps(round: &Round, call: &Call, lawful: Vec<Rank>) -> Plan {
+    let plan = |ranked: Vec<Rank>, past_cap| {
+        let (planned, unplaced) = first_choices(round, call, &ranked);
+        Plan { ranked, past_cap, planned, unplaced }
+    };
+    if round.caps.is_empty() {
+        return plan(lawful, Vec::new());
+    }
+    let taking = |order: &[usize]| {
+        let mut caps = round.caps.clone();
+        let taken: BTreeSet<usize> = order.iter().copied().filter(|at| caps.take(*at)).collect();
+        let (ranked, rest): (Vec<Rank>, Vec<Rank>) =
+            lawful.iter().partition(|rank| taken.contains(&rank.at));
+        plan(ranked, rest.iter().map(|rank| rank.at).collect())
+    };
+    let mut order: Vec<usize> = lawful.iter().map(|rank| rank.at).collect();
+    let best = taking(&order);
+    if best.unplaced == 0 {
+        return best;
+    }
+    order.sort_by_cached_key(|at| Reverse(round.room_for(*at, round.placed_on(*at) + call.count)));
+    std::cmp::min_by_key(best, taking(&order), |plan| plan.unplaced)
+}
+
+fn first_choices(round: &Round, call: &Call, ranked: &[Rank]) -> (Vec<(usize, u32)>, u32) {
     let offer = |rank: Rank, before: u32| Offer {
         sure_to_fit: !round.request.one_per_host || before == 0,
         held: round
             .hold
-            .and_then(|hold| hold.slot(round.host(rank.at).host.uuid))
+            .and_then(|hold| hold.slot(round.host(rank.at).uuid))
             .is_some_and(|slot| before < slot.expected),
         at: rank.at,
         rank,

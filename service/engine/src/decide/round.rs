@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::group::Group;
 use super::origin::Origin;
 use super::{Call, Cause, GroupPolicy, HostFacts, Rejection, Request};
-use crate::capacity::{Lack, Load, Room, Usage, how_many};
+use crate::capacity::{Capacity, Lack, Load, Room, Usage, how_many};
 use crate::dedicated::Caps;
 use crate::fleet::flavors::Mix;
 use crate::fleet::index::{Application, Footprint};
@@ -23,7 +23,6 @@ use crate::isolation::tenancy::{Clash, Stay};
 use crate::isolation::tenants::Tenant;
 use crate::pinning::{self, Newcomers};
 use crate::score::Scorer;
-use crate::size::Size;
 use crate::steering::Steering;
 
 /// Hosts are named by their position in the fleet throughout.
@@ -57,7 +56,8 @@ pub(crate) struct Round<'a> {
     own_holds: Vec<DecisionId>,
 }
 
-/// Each rack and zone is judged once a round, however many of its hosts are.
+/// Each rack and zone is judged once a round, however many of its hosts are. Empty if nobody has a
+/// rule above the host.
 pub(crate) struct Verdicts<'a>(Vec<OnceCell<Option<Clash<'a>>>>);
 
 impl<'a> Round<'a> {
@@ -105,7 +105,7 @@ impl<'a> Round<'a> {
             caps: Caps::of(fleet, fleet.tenants.get(project)),
             steering: Steering::new(fleet, request, call.map_or(1, |call| call.count), hold),
             need: match origin.ignores_cpu_forecast {
-                true => Room::needed_by(&Size::new(0, request.size.ram_mib.0, None)),
+                true => Room::needed_for_ram(&request.size),
                 false => Room::needed_by(&request.size),
             },
             origin,
@@ -117,10 +117,9 @@ impl<'a> Round<'a> {
             placed,
             offered: match &request.candidates {
                 Some(candidates) => {
-                    let mut offered: Vec<usize> = candidates.iter().filter_map(position).collect();
-                    offered.sort_unstable();
-                    offered.dedup();
-                    Some(offered)
+                    // Apart from the sort, so that the lookups wait for memory side by side.
+                    let found: Vec<usize> = candidates.iter().filter_map(position).collect();
+                    Some(in_order(&found, fleet.hosts().len()))
                 }
                 None => has_scoped_reserve.then(|| (0..fleet.hosts().len()).collect()),
             },
@@ -134,7 +133,8 @@ impl<'a> Round<'a> {
     }
 
     pub fn verdicts(&self) -> Verdicts<'_> {
-        let any_rule = !self.fleet.tenants.rules.is_empty();
+        let mut above_host = (0..self.fleet.policy().hierarchy.host().0).map(Depth);
+        let any_rule = above_host.any(|depth| self.fleet.tenants.any_rule_at(depth));
         Verdicts(vec![OnceCell::new(); if any_rule { self.fleet.index.domains.len() } else { 0 }])
     }
 
@@ -152,7 +152,7 @@ impl<'a> Round<'a> {
 
     /// How many of this request's VMs its hold already keeps room for.
     pub fn held_on(&self, at: usize) -> u32 {
-        self.hold.and_then(|hold| hold.slot(self.host(at).host.uuid)).map_or(0, |slot| slot.most)
+        self.hold.and_then(|hold| hold.slot(self.host(at).uuid)).map_or(0, |slot| slot.most)
     }
 
     pub fn facts(&self, at: usize) -> HostFacts {
@@ -167,7 +167,7 @@ impl<'a> Round<'a> {
         self.own_loads.get(&at).map_or_else(|| self.host(at).expected(), |own| &own.expected)
     }
 
-    fn worst_load(&self, at: usize) -> &Load {
+    pub fn worst_load(&self, at: usize) -> &Load {
         self.own_loads.get(&at).map_or_else(|| self.host(at).worst(), |own| &own.worst)
     }
 
@@ -214,8 +214,12 @@ impl<'a> Round<'a> {
 
     /// Whether a rule keeps the project out of a whole rack or zone.
     pub fn is_closed<'r>(&'r self, domain: usize, verdicts: &Verdicts<'r>) -> bool {
+        self.clash_in(domain, verdicts).is_some()
+    }
+
+    fn clash_in<'r>(&'r self, domain: usize, verdicts: &Verdicts<'r>) -> Option<Clash<'r>> {
         let clash = || self.fleet.index.domains[domain].clash(&self.tenant, &self.fleet.tenants);
-        verdicts.0.get(domain).is_some_and(|verdict| verdict.get_or_init(clash).is_some())
+        *verdicts.0.get(domain)?.get_or_init(clash)
     }
 
     fn isolation<'r>(&'r self, at: usize, verdicts: &Verdicts<'r>) -> Option<Rejection> {
@@ -238,9 +242,7 @@ impl<'a> Round<'a> {
                 return Some(Cause::UnlabelledHost { level: binding.rule.level.clone() }.into());
             }
         }
-        let wider = named().map(|domain| {
-            *verdicts.0[domain].get_or_init(|| domains[domain].clash(&self.tenant, tenants))
-        });
+        let wider = named().map(|domain| self.clash_in(domain, verdicts));
         let own = std::iter::once_with(|| host.tenancy.clash(&self.tenant, tenants));
         let mut found: Option<Clash> = None;
         for clash in wider.chain(own).flatten() {
@@ -270,7 +272,9 @@ impl<'a> Round<'a> {
         }
         let (host, size) = (self.host(at), &self.request.size);
         let unpinnable = host.agent.as_ref().and_then(|_| {
-            let new = Newcomers { tenant: &self.tenant, size, count, own_holds: &self.own_holds };
+            let (tenant, own_holds, capacity) =
+                (&*self.tenant, &*self.own_holds, &*self.capacity(at));
+            let new = Newcomers { tenant, size, count, own_holds, capacity };
             pinning::obstacle(self.fleet, host, self.worst_load(at), &new)
         });
         let Some(lack) = self.lacks(at, self.worst_load(at), count) else {
@@ -282,17 +286,36 @@ impl<'a> Round<'a> {
         })
     }
 
+    /// The account that this VM is held to.
+    pub fn capacity(&self, at: usize) -> Cow<'a, Capacity> {
+        let HostState { host, capacity, .. } = self.host(at);
+        match self.origin.ignores_cpu_forecast {
+            true => Cow::Owned(capacity.without_cpu_forecast(host)),
+            false => Cow::Borrowed(capacity),
+        }
+    }
+
     #[inline]
     fn lacks(&self, at: usize, load: &Load, count: u32) -> Option<Lack> {
-        let (HostState { host, capacity, .. }, size) = (self.host(at), &self.request.size);
-        match self.origin.ignores_cpu_forecast {
-            true => capacity.without_cpu_forecast(host).lacks(load, size, count),
-            false => capacity.lacks(load, size, count),
-        }
+        self.capacity(at).lacks(load, &self.request.size, count)
     }
 
     /// How many of this request's VMs fit on the host in all, up to `most`.
     pub fn room_for(&self, at: usize, most: u32) -> u32 {
         how_many(most, |count| self.no_room(at, count).is_none())
     }
+}
+
+/// Sorts positions below `bound` and drops repeats, in one pass over a bit for each.
+fn in_order(positions: &[usize], bound: usize) -> Vec<usize> {
+    let mut words = vec![0_u64; bound.div_ceil(64)];
+    positions.iter().for_each(|at| words[at / 64] |= 1 << (at % 64));
+    let mut sorted = Vec::with_capacity(positions.len());
+    for (n, mut word) in words.into_iter().enumerate() {
+        while word != 0 {
+            sorted.push(n * 64 + word.trailing_zeros() as usize);
+            word &= word - 1;
+        }
+    }
+    sorted
 }

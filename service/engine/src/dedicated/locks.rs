@@ -1,7 +1,8 @@
 //! The hosts that `alone` and `friends` rules close to others, and the cap on them.
 //!
 //! A rule locks every host of each domain, at its level, where its owner has a VM. Hosts that are
-//! disabled or down do not count, so that an owner at its cap can still be moved off them.
+//! disabled or down do not count, so that an owner at its cap can still be moved off them. A rule
+//! below the host locks only the hosts that no agent divides.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use crate::decide::{Cause, Rejection};
-use crate::fleet::{Fleet, HostState};
+use crate::fleet::Fleet;
 use crate::ids::{HostId, Name};
 use crate::isolation::tenancy::Stay;
 use crate::isolation::tenants::{Binding, Tenant, TenantIx};
@@ -28,24 +29,21 @@ struct Locks<'a> {
     locked: HashSet<usize>,
 }
 
-fn counts(state: &HostState) -> bool {
-    state.host.is_in_service()
-}
-
 impl<'a> Locks<'a> {
     fn of(fleet: &'a Fleet, binding: &'a Binding, counting: Stay) -> Self {
         let (hosts, domains, locked) = Default::default();
         let mut locks = Self { fleet, binding, members: Arc::default(), hosts, domains, locked };
+        let counts = |at: &usize| fleet.index.briefs[*at].is_in_service;
         let mut members: HashMap<u32, Vec<usize>> = HashMap::default();
         if binding.depth < fleet.policy().hierarchy.host() {
-            for at in (0..fleet.hosts().len()).filter(|at| counts(&fleet.hosts()[*at])) {
+            for at in (0..fleet.hosts().len()).filter(counts) {
                 locks.domains_of(at).for_each(|domain| members.entry(domain).or_default().push(at));
             }
         }
         locks.members = Arc::new(members);
         let party: Vec<TenantIx> = fleet.tenants.party(&binding.owner).map(|it| it.ix).collect();
-        for (at, host) in fleet.hosts().iter().enumerate() {
-            if counts(host) && host.tenancy.has_any(&party, counting) {
+        for at in (0..fleet.hosts().len()).filter(counts) {
+            if fleet.hosts()[at].tenancy.has_any(&party, counting) {
                 locks.take(at);
             }
         }
@@ -54,12 +52,15 @@ impl<'a> Locks<'a> {
 
     fn domains_of(&self, at: usize) -> impl Iterator<Item = u32> + use<'a> {
         let (fleet, depth) = (self.fleet, self.binding.depth);
-        let named = fleet.hosts()[at].domains.iter().copied();
+        let named = fleet.index.briefs[at].domains.iter().copied();
         named.filter(move |domain| fleet.index.domains[*domain as usize].depth == depth)
     }
 
     /// The hosts that a VM here would lock, and that are not locked yet.
     fn newly_locked(&self, at: usize) -> BTreeSet<usize> {
+        if self.binding.unit.is_some() && self.fleet.hosts()[at].tenancy.divisible {
+            return BTreeSet::new();
+        }
         let new = self.domains_of(at).filter(|domain| !self.domains.contains(domain));
         let around = new.filter_map(|domain| self.members.get(&domain)).flatten().copied();
         around.chain([at]).filter(|at| !self.locked.contains(at)).collect()
@@ -80,7 +81,7 @@ impl<'a> Locks<'a> {
     fn take(&mut self, at: usize) {
         self.locked.extend(self.newly_locked(at));
         self.domains.extend(self.domains_of(at));
-        self.hosts.insert(at);
+        self.hosts.extend(self.locked.get(&at));
     }
 }
 
@@ -153,7 +154,7 @@ pub fn locked(fleet: &Fleet, owner: &Owner) -> Vec<Locked> {
             kind: binding.rule.kind,
             level: binding.rule.level.clone(),
             max_hosts: binding.rule.max_hosts,
-            hosts: hosts().map(|state| state.host.uuid).collect(),
+            hosts: hosts().map(|state| state.uuid).collect(),
             hosts_in_use: locks.hosts.len(),
             idle_cores: idle(|usage| usage.cores),
             idle_ram_mib: idle(|usage| usage.ram_mib),

@@ -8,7 +8,7 @@ use super::tree::NodeIx;
 use crate::capacity::{Capacity, Load, Room, Standing, Usage};
 use crate::hold::{Hold, Operation, Slot};
 use crate::host::{BuildFailures, Host};
-use crate::ids::{DecisionId, InstanceId, Timestamp};
+use crate::ids::{DecisionId, HostId, InstanceId, Timestamp};
 use crate::interference::Climate;
 use crate::isolation::tenancy::Tenancy;
 use crate::oversell::Outlook;
@@ -33,6 +33,8 @@ pub(crate) struct HeldLoads {
 
 #[derive(Clone, Debug)]
 pub struct HostState {
+    /// The host's, at hand.
+    pub uuid: HostId,
     pub host: Arc<Host>,
     pub capacity: Capacity,
     pub failures: Option<BuildFailures>,
@@ -41,7 +43,7 @@ pub struct HostState {
     pub(crate) residents: Vec<Resident>,
     pub(crate) holds: Vec<(Arc<Hold>, Slot)>,
     pub(crate) settled: Load,
-    held: Option<Box<HeldLoads>>,
+    pub(super) held: Option<Box<HeldLoads>>,
     pub(crate) tenancy: Tenancy,
     /// Positions in the fleet's list of the racks and zones that it names.
     pub(crate) domains: SmallVec<[u32; 4]>,
@@ -60,6 +62,7 @@ pub struct HostState {
 impl HostState {
     pub(super) fn new(host: Arc<Host>, capacity: Capacity, tenancy: Tenancy) -> Self {
         Self {
+            uuid: host.uuid,
             host,
             capacity,
             failures: None,

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
+use super::brief::Brief;
 use super::flavors::Flavors;
 use super::host_state::{HostState, Resident};
 use super::tree::{NodeIx, Tree};
@@ -43,6 +44,8 @@ pub(crate) type Footprint = HashMap<Spot, u32>;
 pub(crate) struct Index {
     /// In tree order, then by name. A host's position breaks ties.
     pub hosts: Vec<HostState>,
+    /// In the same order.
+    pub briefs: Vec<Brief>,
     pub positions: HashMap<HostId, usize>,
     /// The racks and zones. Hosts that give the same name at a level share that domain.
     pub domains: Vec<Tenancy>,
@@ -88,8 +91,34 @@ impl Index {
             index.positions.insert(host.uuid, index.hosts.len());
             index.hosts.push(state);
         }
+        index.briefs = vec![Brief::default(); index.hosts.len()];
         index.tree = Tree::build(&mut index.hosts, levels);
         index
+    }
+
+    /// Fills an index of empty hosts with all that `old` has counted, which must be on those.
+    pub fn take_over(&mut self, old: Self, tenants: &Tenants) {
+        let moved: Vec<Option<usize>> =
+            old.hosts.iter().map(|host| self.positions.get(&host.uuid).copied()).collect();
+        for (old, at) in old.hosts.into_iter().zip(&moved) {
+            let Some(host) = at.map(|at| &mut self.hosts[at]) else { continue };
+            (host.residents, host.holds, host.tenancy) = (old.residents, old.holds, old.tenancy);
+            for domain in &host.domains {
+                self.domains[*domain as usize].absorb(&host.tenancy, tenants);
+            }
+        }
+        (self.footprints, self.stays, self.flavors) = (old.footprints, old.stays, old.flavors);
+        (self.arrivals, self.any_open) = (old.arrivals, old.any_open);
+        let mut hosts = Vec::new();
+        for footprint in self.footprints.values_mut() {
+            hosts.extend(footprint.drain().filter_map(|(spot, count)| match spot {
+                Spot::Host(at) => Some((moved[at as usize]?, count)),
+                Spot::Node(_) => None,
+            }));
+            for (at, count) in hosts.drain(..) {
+                mark(footprint, at, &self.hosts[at].ancestors, count.cast_signed());
+            }
+        }
     }
 
     pub fn mean_age_s(&self, now: Timestamp) -> f64 {
@@ -104,10 +133,16 @@ impl Index {
         Some((at, &mut self.hosts[at]))
     }
 
-    /// Counts an instance in (`step` 1) or out (-1).
-    pub fn count_instance(&mut self, instance: &Instance, step: i32, tenants: &mut Tenants) {
+    /// Counts an instance in (`step` 1) or out (-1), `on` some hosts.
+    pub fn count_instance(
+        &mut self,
+        instance: &Instance,
+        step: i32,
+        tenants: &mut Tenants,
+        on: impl Fn(HostId) -> bool,
+    ) {
         let tenant = tenants.intern(&instance.belonging.project);
-        for place in &instance.places {
+        for place in instance.places.iter().filter(|place| on(place.host)) {
             let Some((at, host)) = self.edit(place.host) else { continue };
             if step > 0 {
                 let (size, since) = (place.size.clone(), place.since);
@@ -123,9 +158,15 @@ impl Index {
         }
     }
 
-    pub fn count_hold(&mut self, hold: &Arc<Hold>, step: i32, tenants: &mut Tenants) {
+    pub fn count_hold(
+        &mut self,
+        hold: &Arc<Hold>,
+        step: i32,
+        tenants: &mut Tenants,
+        on: impl Fn(HostId) -> bool,
+    ) {
         let tenant = tenants.intern(&hold.belonging.project);
-        for slot in &hold.slots {
+        for slot in hold.slots.iter().filter(|slot| on(slot.host)) {
             let Some((at, host)) = self.edit(slot.host) else { continue };
             if step > 0 {
                 host.holds.push((hold.clone(), *slot));
@@ -150,10 +191,7 @@ impl Index {
 
     fn count_footprint(&mut self, at: usize, application: Application, step: i32) {
         let footprint = self.footprints.entry(application.clone()).or_default();
-        tally(footprint, Spot::Host(at as u32), step);
-        for node in &self.hosts[at].ancestors {
-            tally(footprint, Spot::Node(*node), step);
-        }
+        mark(footprint, at, &self.hosts[at].ancestors, step);
         if footprint.is_empty() {
             self.footprints.remove(&application);
         }
@@ -169,11 +207,19 @@ impl Index {
         if !self.stale.is_empty() {
             self.stale.sort_unstable();
             self.stale.dedup();
-            self.stale.iter().for_each(|at| self.hosts[*at].recount());
+            for &at in &self.stale {
+                self.hosts[at].recount();
+                self.briefs[at] = Brief::of(&self.hosts[at]);
+            }
             self.tree.refresh(&self.hosts, &self.stale);
             self.stale.clear();
         }
     }
+}
+
+fn mark(footprint: &mut Footprint, at: usize, ancestors: &[NodeIx], step: i32) {
+    tally(footprint, Spot::Host(at as u32), step);
+    ancestors.iter().for_each(|node| tally(footprint, Spot::Node(*node), step));
 }
 
 fn tally<K: std::hash::Hash + Eq + Copy>(counts: &mut HashMap<K, u32>, key: K, step: i32) {

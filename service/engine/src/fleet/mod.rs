@@ -1,12 +1,16 @@
 //! All that Berth knows of a cloud, in memory: records that [`Change`]s replace, and indexes
 //! that follow them.
 
+pub(crate) mod brief;
 mod change;
 mod derived;
 pub(crate) mod flavors;
 mod host_state;
 pub(crate) mod index;
 mod links;
+pub(crate) mod prefetch;
+mod read;
+mod reshape;
 pub(crate) mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,12 +31,11 @@ use crate::exposure::{Key, labels};
 use crate::hold::Hold;
 use crate::host::{BuildFailures, Host};
 use crate::ids::{
-    DecisionId, HostId, InstanceId, Name, ProjectId, RequestId, ServerGroupId, Timestamp, Version,
+    DecisionId, HostId, InstanceId, ProjectId, RequestId, ServerGroupId, Timestamp, Version,
 };
 use crate::instance::Instance;
-use crate::interference::{Climate, Profile, Profiles};
+use crate::interference::{Climate, Profiles};
 use crate::isolation::tenants::Tenants;
-use crate::isolation::{Owner, Project, Rule};
 use crate::open_pool::Ticket;
 use crate::oversell::Outlook;
 use crate::pinning::{Agent, Machine};
@@ -67,6 +70,7 @@ pub struct Fleet {
     machines: HashSet<Arc<Machine>>,
     /// Side by side, since up to half of a hash table's slots are empty.
     instances: IndexMap<InstanceId, (Instance, Version), RandomState>,
+    instances_changed: Version,
     tombstones: HashMap<InstanceId, Version>,
     holds: HashMap<DecisionId, (Arc<Hold>, Version)>,
     holds_by_age: BTreeSet<(Timestamp, DecisionId)>,
@@ -78,7 +82,7 @@ pub struct Fleet {
     sizes: HashSet<Arc<Size>>,
     pub(crate) tenants: Tenants,
     pub(crate) index: Index,
-    /// Set while a batch has changed the hierarchy, until the index is rebuilt at its end.
+    /// Set while a batch has added, moved or removed a host, until the index follows at its end.
     reshaped: bool,
 }
 
@@ -105,6 +109,7 @@ impl Default for Fleet {
             profiles: Default::default(),
             tickets: Default::default(),
             instances: Default::default(),
+            instances_changed: Version(0),
             tombstones: Default::default(),
             holds: Default::default(),
             holds_by_age: Default::default(),
@@ -120,7 +125,7 @@ impl Default for Fleet {
 }
 
 impl Fleet {
-    /// Adding or removing a host rebuilds the indexes, so do many in one call.
+    /// Adding or removing a host renumbers them all, so do many in one call.
     pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
         let mut reopened = false;
         for change in changes {
@@ -158,7 +163,7 @@ impl Fleet {
             }
         }
         if std::mem::take(&mut self.reshaped) {
-            self.reindex();
+            self.reshape();
         }
         if reopened {
             self.mark_open_hosts();
@@ -169,6 +174,7 @@ impl Fleet {
     /// Declares that the records applied so far are a snapshot taken at `version`.
     pub fn resume_at(&mut self, version: Version) {
         (self.version, self.horizon, self.hosts_changed) = (version, version, version);
+        self.instances_changed = version;
         self.tombstones.clear();
         self.instances.values_mut().for_each(|(_, changed)| *changed = version);
         self.holds.values_mut().for_each(|(_, changed)| *changed = version);
@@ -184,6 +190,8 @@ impl Fleet {
         self.tenants.set_exempt(&self.policy.exempt_projects);
         if old.hierarchy != self.policy.hierarchy {
             self.tenants.relevel(&self.policy);
+            // Every tenancy goes by the old levels, so all hosts come back as new ones.
+            self.index = Index::new([].iter(), &self.policy);
             self.reshaped = true;
         } else if old.ratios != self.policy.ratios {
             self.reprice_all();
@@ -243,6 +251,7 @@ impl Fleet {
     }
 
     fn set_instance(&mut self, id: InstanceId, instance: Option<Instance>) {
+        self.instances_changed = self.version;
         if let Some((old, _)) = self.instances.swap_remove(&id) {
             self.count_instance(&old, -1);
         }
@@ -270,9 +279,7 @@ impl Fleet {
         if let Some(group) = &instance.belonging.group {
             self.group_members.count(group, instance.uuid, step);
         }
-        if !self.reshaped {
-            self.index.count_instance(instance, step, &mut self.tenants);
-        }
+        self.index.count_instance(instance, step, &mut self.tenants, |_| true);
     }
 
     fn set_hold(&mut self, id: DecisionId, hold: Option<Arc<Hold>>) {
@@ -295,141 +302,7 @@ impl Fleet {
         if let Some(group) = &hold.belonging.group {
             self.holds_by_group.count(group, hold.id, step);
         }
-        if !self.reshaped {
-            self.index.count_hold(hold, step, &mut self.tenants);
-        }
-    }
-
-    fn reindex(&mut self) {
-        self.derived = Derived::default();
-        self.index = Index::new(self.hosts.values(), &self.policy);
-        self.reprice_all();
-        for (instance, _) in self.instances.values() {
-            self.index.count_instance(instance, 1, &mut self.tenants);
-        }
-        for (hold, _) in self.holds.values() {
-            self.index.count_hold(hold, 1, &mut self.tenants);
-        }
-    }
-}
-
-/// Reading.
-impl Fleet {
-    pub fn version(&self) -> Version {
-        self.version
-    }
-
-    pub fn policy(&self) -> &Arc<Policy> {
-        &self.policy
-    }
-
-    /// 0 until the operator first sets one.
-    pub fn policy_version(&self) -> u32 {
-        self.policy_version
-    }
-
-    /// In the order of the hierarchy, then by name.
-    pub fn hosts(&self) -> &[HostState] {
-        &self.index.hosts
-    }
-
-    pub fn hosts_in_use(&self) -> usize {
-        self.hosts().iter().filter(|host| !host.residents.is_empty()).count()
-    }
-
-    pub fn host(&self, id: HostId) -> Option<&HostState> {
-        self.index.positions.get(&id).map(|at| &self.index.hosts[*at])
-    }
-
-    /// In no particular order.
-    pub fn instances(&self) -> impl ExactSizeIterator<Item = &Instance> {
-        self.instances.values().map(|(instance, _)| instance)
-    }
-
-    pub fn instance(&self, id: InstanceId) -> Option<&Instance> {
-        self.instances.get(&id).map(|(instance, _)| instance)
-    }
-
-    /// From the oldest.
-    pub fn holds(&self) -> impl DoubleEndedIterator<Item = &Arc<Hold>> + ExactSizeIterator {
-        self.holds_by_age.iter().map(|(_, id)| &self.holds[id].0)
-    }
-
-    pub fn hold(&self, id: DecisionId) -> Option<&Arc<Hold>> {
-        self.holds.get(&id).map(|(hold, _)| hold)
-    }
-
-    pub fn holds_of_request(&self, request: &RequestId) -> impl Iterator<Item = &Arc<Hold>> {
-        self.holds_by_request.get(request).iter().map(|id| &self.holds[id].0)
-    }
-
-    pub fn holds_of_instance(&self, id: InstanceId) -> impl Iterator<Item = &Arc<Hold>> {
-        self.holds_by_instance.get(&id).iter().map(|id| &self.holds[id].0)
-    }
-
-    pub(crate) fn holds_of_group(&self, id: ServerGroupId) -> impl Iterator<Item = &Arc<Hold>> {
-        self.holds_by_group.get(&id).iter().map(|id| &self.holds[id].0)
-    }
-
-    pub(crate) fn members_of_group(&self, id: ServerGroupId) -> &[InstanceId] {
-        self.group_members.get(&id)
-    }
-
-    pub fn rules(&self) -> impl Iterator<Item = (&Owner, &Rule)> {
-        self.tenants.rules.values().flatten().map(|binding| (&binding.owner, &binding.rule))
-    }
-
-    pub fn rules_of(&self, owner: &Owner) -> impl Iterator<Item = &Rule> + use<'_> {
-        self.tenants.rules.get(owner).into_iter().flatten().map(|binding| &binding.rule)
-    }
-
-    pub fn tickets(&self) -> &BTreeMap<uuid::Uuid, Arc<Ticket>> {
-        &self.tickets
-    }
-
-    pub fn profiles(&self) -> &BTreeMap<Name, Arc<Profile>> {
-        &self.profiles.all
-    }
-
-    /// Whether any host is known to be contended, or to have counters.
-    pub fn has_climates(&self) -> bool {
-        !self.climates.is_empty()
-    }
-
-    pub fn groups(&self) -> &BTreeMap<Name, BTreeSet<ProjectId>> {
-        &self.tenants.groups
-    }
-
-    pub fn project(&self, id: &ProjectId) -> Option<&Project> {
-        self.tenants.get(id)?.project.as_ref()
-    }
-
-    pub fn projects(&self) -> impl Iterator<Item = (&ProjectId, &Project)> {
-        self.tenants.iter().filter_map(|tenant| Some((&tenant.id, tenant.project.as_ref()?)))
-    }
-
-    /// Projects that have VMs, holds or rules here, and that Keystone has not been asked about.
-    pub fn unresolved_projects(&self) -> &BTreeSet<ProjectId> {
-        &self.tenants.unresolved
-    }
-
-    /// Whether any rule depends on which Keystone domain a project is in.
-    pub fn has_domain_rules(&self) -> bool {
-        self.tenants.any_domain_rule()
-    }
-
-    /// Whether a read that started at `version` may be older than the record of this instance.
-    pub fn instance_changed_since(&self, id: InstanceId, version: Version) -> bool {
-        let changed = self.instances.get(&id).map(|(_, at)| at).or(self.tombstones.get(&id));
-        version < *changed.unwrap_or(&self.horizon)
-    }
-
-    pub fn hold_changed_since(&self, id: DecisionId, version: Version) -> bool {
-        self.holds.get(&id).is_none_or(|(_, changed)| version < *changed)
-    }
-
-    pub fn hosts_changed_since(&self, version: Version) -> bool {
-        version < self.hosts_changed
+        self.index.count_hold(hold, step, &mut self.tenants, |_| true);
     }
 }
 

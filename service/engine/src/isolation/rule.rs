@@ -69,9 +69,10 @@ impl Rule {
         crate::pinning::Unit::named(self.level.as_str()).is_some()
     }
 
-    /// Whether it closes whole hosts to projects at large.
+    /// Whether it can close whole hosts to projects at large. One below the host closes those that
+    /// no agent divides.
     pub fn locks_hosts(&self) -> bool {
-        self.kind != Kind::Enemies && !self.is_below_host()
+        self.kind != Kind::Enemies
     }
 
     /// `field` is where the rule stands in its document.
@@ -84,7 +85,7 @@ impl Rule {
         Invalid::unless(
             self.max_hosts.is_none_or(|most| most > 0 && self.locks_hosts()),
             format_args!("{field}.max_hosts"),
-            "must be at least 1, on an `alone` or `friends` rule at the host's level or above",
+            "must be at least 1, on an `alone` or `friends` rule",
         )?;
         let lists = self.projects.len() + self.domains.len() + self.groups.len() > 0;
         let problem = match self.kind {

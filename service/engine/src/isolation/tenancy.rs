@@ -95,11 +95,24 @@ impl Tenancy {
         }
     }
 
+    /// Adds all who are in `part`.
+    pub fn absorb(&mut self, part: &Self, tenants: &Tenants) {
+        for (ix, more) in &part.present {
+            let presence = self.present.entry(*ix).or_default();
+            presence.residents += more.residents;
+            presence.holds += more.holds;
+            self.sieve.add(*ix);
+        }
+        // A rule that applies to a rack applies to its hosts too.
+        part.guards.iter().for_each(|ix| self.reguard(*ix, tenants));
+    }
+
     /// `sorted` is in the order of its indexes.
     pub fn has_any(&self, sorted: &[TenantIx], counting: Stay) -> bool {
         match sorted {
-            [only] => (self.present.get(only))
-                .is_some_and(|presence| counting == Stay::Held || presence.residents > 0),
+            [only] => {
+                self.has(*only) && (counting == Stay::Held || self.present[only].residents > 0)
+            }
             _ => self.tenants(counting).any(|ix| sorted.binary_search(&ix).is_ok()),
         }
     }

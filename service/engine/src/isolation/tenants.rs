@@ -18,12 +18,23 @@ pub(crate) struct TenantIx(u32);
 pub(crate) struct Sieve([u64; 4]);
 
 impl Sieve {
-    pub fn add(&mut self, TenantIx(ix): TenantIx) {
-        self.0[ix as usize / 64 % 4] |= 1 << (ix % 64);
+    /// A word, and three bits in it.
+    #[inline]
+    fn bits(TenantIx(ix): TenantIx) -> (usize, u64) {
+        let hash = u64::from(ix).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let bit = |shift: u32| 1 << (hash >> shift & 63);
+        ((hash >> 62) as usize, bit(56) | bit(50) | bit(44))
     }
 
-    pub fn may_have(&self, TenantIx(ix): TenantIx) -> bool {
-        self.0[ix as usize / 64 % 4] & 1 << (ix % 64) != 0
+    pub fn add(&mut self, tenant: TenantIx) {
+        let (word, bits) = Self::bits(tenant);
+        self.0[word] |= bits;
+    }
+
+    #[inline]
+    pub fn may_have(&self, tenant: TenantIx) -> bool {
+        let (word, bits) = Self::bits(tenant);
+        self.0[word] & bits == bits
     }
 }
 

@@ -77,6 +77,10 @@ pub struct Needs {
 }
 
 impl Needs {
+    pub(super) fn names_traits(&self) -> bool {
+        !self.traits.is_empty() || !self.forbidden_traits.is_empty()
+    }
+
     pub(super) fn are_met_by(&self, host: &Host) -> bool {
         self.traits.is_subset(&host.traits) && self.forbidden_traits.is_disjoint(&host.traits)
     }

@@ -60,7 +60,7 @@ fn overloaded(sandbox: &Sandbox) -> Vec<(HostId, Strain)> {
     let strained = sandbox.fleet.hosts().iter().filter_map(|host| {
         let strain = Strain::of(host, sandbox.constraints);
         let excess = strain.excess(host.settled());
-        (excess > 0.0 && !host.host.is_down).then_some((excess, host.host.uuid, strain))
+        (excess > 0.0 && !host.host.is_down).then_some((excess, host.uuid, strain))
     });
     let mut strained: Vec<_> = strained.collect();
     strained.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -104,7 +104,7 @@ fn consolidate(sandbox: &mut Sandbox, budget: usize) {
     let mut sources: Vec<_> = (in_use.filter(|(_, state)| !is_to_spread(state)))
         .map(|(at, state)| {
             let fill = (state.standing.fill.mean() * 1e6) as u64;
-            (state.residents.len(), fill, Reverse(at), state.host.uuid)
+            (state.residents.len(), fill, Reverse(at), state.uuid)
         })
         .collect();
     sources.sort_unstable();

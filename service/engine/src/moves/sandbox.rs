@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 
 use super::{Blocked, Constraints, Move, Obstacle, Proposal, Purpose, Stay};
-use crate::capacity::{Load, Usage};
+use crate::capacity::{Load, Room, Usage};
 use crate::decide::{self, Call, Decision, GroupPolicy, Request};
 use crate::fleet::{Change, Fleet, HostState};
 use crate::ids::{CellId, DecisionId, HostId, InstanceId, Name, Timestamp};
@@ -121,50 +121,57 @@ impl<'a> Sandbox<'a> {
         stay.or_else(|| self.has_moved(vm).then_some(Stay::Busy))
     }
 
-    /// The hosts that Nova would offer, as far as Berth can tell.
-    fn candidates(&self, vm: InstanceId, wanted: Wanted, crosses: bool) -> Vec<HostId> {
+    /// The positions of the hosts that Nova would offer, as far as Berth can tell.
+    fn candidates(&self, vm: InstanceId, wanted: Wanted, crosses: bool) -> Vec<usize> {
         self.work.set(self.work.get() + self.reach.len());
         let (size, from) = (&self.record(vm).places[0].size, self.source(vm));
         let source = &self.reach[self.fleet.index.positions[&from]];
         let is_live = !self.host(from).host.is_down;
-        let (constraints, needs) = (self.constraints, self.constraints.vms.get(&vm));
+        let constraints = self.constraints;
+        let needs = constraints.vms.get(&vm).filter(|needs| needs.names_traits());
         let is_calm = |host: &HostState| {
             is_within_forecast(host, host.worst(), size)
-                && !constraints.distressed.contains_key(&host.host.uuid)
+                && !constraints.distressed.contains_key(&host.uuid)
         };
-        let offered = self.reach.iter().zip(self.fleet.hosts()).filter(|(to, host)| {
+        let offered = (0..self.reach.len()).filter(|at| {
+            let (to, host) = (&self.reach[*at], &self.fleet.hosts()[*at]);
             to.in_service
                 && to.uuid != from
                 && (crosses || to.side == source.side)
                 && to.cell.zip(source.cell).is_none_or(|(a, b)| a == b)
                 && (!is_live || to.hypervisor_version >= source.hypervisor_version)
-                && (wanted != Wanted::CalmAndInUse || !host.residents.is_empty())
+                && (wanted != Wanted::CalmAndInUse || self.fleet.index.briefs[*at].has_residents)
                 && (wanted == Wanted::Any || is_calm(host))
                 && needs.is_none_or(|needs| needs.are_met_by(&host.host))
                 && !self.barred.contains(&to.uuid)
                 && !constraints.failed.contains(&(from, to.uuid))
         });
-        offered.map(|(to, _)| to.uuid).collect()
+        offered.collect()
     }
 
     /// The best lawful host.
     pub fn best(&self, vm: InstanceId, wanted: Wanted) -> Option<HostId> {
+        let request = request(self.constraints, self.record(vm));
+        let (rooms, need) =
+            (self.fleet.index.tree.rooms(false), Room::needed_for_ram(&request.size));
         let best = |crosses| {
             let mut candidates = self.candidates(vm, wanted, crosses);
             if wanted == Wanted::CalmAndInUse {
                 // A tidier fleet is not worth a tenant's wish to keep its VMs apart.
                 let apart = self.hosts_to_keep_from(vm);
-                candidates.retain(|host| !apart.contains(host));
+                candidates.retain(|at| !apart.contains(&self.reach[*at].uuid));
                 // Nor is it worth undoing a defence against co-location or seeking.
-                let request = request(self.constraints, self.record(vm), Vec::new());
                 let steering = crate::steering::Steering::new(self.fleet, &request, 1, None);
-                candidates.retain(|host| !steering.strays_to(self.fleet.index.positions[host]));
+                candidates.retain(|at| !steering.strays_to(*at));
             }
-            let (last, first): (Vec<HostId>, Vec<HostId>) =
-                candidates.into_iter().partition(|host| self.shunned.contains(host));
-            [first, last].into_iter().filter(|hosts| !hosts.is_empty()).find_map(|hosts| {
-                decide::place(self.fleet, &request(self.constraints, self.record(vm), hosts))
-            })
+            // Which hosts are on standby depends on all that are offered, full or not.
+            if self.fleet.policy().reserves.is_empty() {
+                candidates.retain(|at| rooms[*at].covers(need));
+            }
+            let (last, first): (Vec<usize>, Vec<usize>) =
+                candidates.into_iter().partition(|at| self.shunned.contains(&self.reach[*at].uuid));
+            let mut choices = [first, last].into_iter().filter(|hosts| !hosts.is_empty());
+            choices.find_map(|hosts| decide::place_among(self.fleet, &request, hosts))
         };
         let may_cross = self.constraints.may_cross_fences && wanted != Wanted::CalmAndInUse;
         best(false).or_else(|| may_cross.then(|| best(true)).flatten())
@@ -182,7 +189,8 @@ impl<'a> Sandbox<'a> {
     fn decide(&self, vm: InstanceId) -> (Decision, usize) {
         let candidates = self.candidates(vm, Wanted::Any, self.constraints.may_cross_fences);
         let offered = candidates.len();
-        (ask(self.fleet, &request(self.constraints, self.record(vm), candidates)), offered)
+        let uuids = candidates.into_iter().map(|at| self.reach[at].uuid).collect();
+        (ask(self.fleet, request(self.constraints, self.record(vm)), uuids), offered)
     }
 
     /// Every lawful host, best first.
@@ -260,16 +268,17 @@ fn is_within_forecast(host: &HostState, load: &Load, size: &Size) -> bool {
     !host.capacity.usage_with(load, size, 1).share_of(host.capacity.physical).is_over()
 }
 
-fn request(constraints: &Constraints, vm: &Instance, candidates: Vec<HostId>) -> Request {
+fn request(constraints: &Constraints, vm: &Instance) -> Request {
     let size = vm.places[0].size.clone();
     let mut request = Request::new(vm.uuid, vm.belonging.clone(), size, constraints.now);
     if let Some((id, terms)) = constraints.vms.get(&vm.uuid).and_then(|needs| needs.group.clone()) {
         (request.belonging.group, request.group) = (Some(id), Some(terms));
     }
-    Request { candidates: Some(candidates), ..request }
+    request
 }
 
-fn ask(fleet: &Fleet, request: &Request) -> Decision {
+fn ask(fleet: &Fleet, request: Request, candidates: Vec<HostId>) -> Decision {
+    let request = &Request { candidates: Some(candidates), ..request };
     let call = Call::new(DecisionId::numbered(0), "plan".parse().expect("it is a name"));
     decide::decide(fleet, request, &Call { spares: 0, ..call })
 }
@@ -298,7 +307,7 @@ pub fn check(fleet: &Fleet, constraints: &Constraints, step: &Move) -> Result<()
     if !still_helps {
         return Err(Obstacle::NoGain);
     }
-    let decision = ask(fleet, &request(constraints, vm, vec![step.to]));
+    let decision = ask(fleet, request(constraints, vm), vec![step.to]);
     if decision.shortlist.is_empty() { Err(no_host(decision, 0)) } else { Ok(()) }
 }
 

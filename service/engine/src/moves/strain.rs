@@ -35,7 +35,7 @@ impl Strain {
             cores: capacity.physical.cores,
             ram_mib: capacity.physical.ram_mib,
         };
-        if let Some(resource) = constraints.distressed.get(&host.host.uuid) {
+        if let Some(resource) = constraints.distressed.get(&host.uuid) {
             let target = strain.used(*resource, load) * (1.0 - SHED_IN_DISTRESS);
             let limit = resource.pick(&mut strain.cores, &mut strain.ram_mib);
             *limit = limit.min(target);

@@ -9,7 +9,7 @@ use super::divide::{Claim, divide};
 use super::party::{Parties, Party};
 use super::wire::{Order, Orders, Report};
 use super::{CpuSet, Machine};
-use crate::capacity::Load;
+use crate::capacity::{Capacity, Load};
 use crate::decide::{Cause, Rejection};
 use crate::fleet::{Fleet, HostState};
 use crate::ids::{DecisionId, InstanceId, ProjectId};
@@ -57,6 +57,11 @@ impl Agent {
         })
     }
 
+    /// Whether it has the CPUs for `load`, if no rule divides the host.
+    pub(crate) fn can_pin(&self, load: &Load) -> bool {
+        Party { load: load.clone(), ..Party::default() }.need() <= self.machine.shared.len()
+    }
+
     /// Until the agent has seen where Nova pinned a guest, that could be anywhere.
     fn fixed_cpus(&self, instance: Option<InstanceId>, size: &Size) -> Option<CpuSet> {
         let seen = instance.and_then(|instance| self.fixed.get(&instance)).copied();
@@ -97,6 +102,8 @@ pub(crate) struct Newcomers<'a> {
     pub count: u32,
     /// The request's own holds, which stand for the same VMs.
     pub own_holds: &'a [DecisionId],
+    /// The host's, as it applies to them.
+    pub capacity: &'a Capacity,
 }
 
 /// Why the host's agent could not lay them out. `worst` is its load with every other hold.
@@ -125,9 +132,9 @@ fn misfit(
 ) -> Option<Cause> {
     let machine = &*agent.machine;
     // A divided host must fit undivided too, as it will be once the parties at odds have left.
-    let mut whole = Party { load: load.clone(), ..Party::default() };
-    whole.load.add(new.size, new.count, None, &host.capacity.outlook);
-    if new.size.vcpus.0 > 0 && whole.need() > machine.shared.len() {
+    let mut whole = load.clone();
+    whole.add(new.size, new.count, None, &host.capacity.outlook);
+    if new.size.vcpus.0 > 0 && !agent.can_pin(&whole) {
         return Some(Cause::Cpu);
     }
     let division = Division::of(&host.tenancy, Some(new.tenant), counting, fleet)?;
@@ -153,7 +160,7 @@ fn misfit(
     commons.fixed |= CpuSet::union(strangers.map(|(_, cpus)| *cpus));
 
     // The enclaves must also leave the commons' dynamic pool its forecast peak.
-    let peak = host.capacity.usage(&whole.load).cores - whole.load.pool_cores as f64;
+    let peak = new.capacity.usage(&whole).cores - whole.pool_cores as f64;
     let with_peak = commons.load.pool_cores + commons.load.dynamic_vcpus.min(peak.ceil() as u64);
     let claims = parties.0.iter().map(|party| match &party.enclave {
         Some(it) => Claim { party, need: party.need(), choices: machine.units(it.unit(machine)) },

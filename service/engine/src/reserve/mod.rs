@@ -5,6 +5,7 @@
 //! and server groups, so no boot has to try out every failure. Which hosts are on standby follows
 //! from the fleet as it stands, and is stored nowhere.
 
+mod shortfall;
 mod standby;
 mod verdict;
 
@@ -13,7 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub(crate) use self::standby::closed_hosts;
+pub(crate) use self::standby::{Hardware, closed_hosts};
 pub use self::verdict::{ReserveState, Shortfall, Verdict, spare_hosts, verdicts};
 use crate::Invalid;
 use crate::fleet::Fleet;

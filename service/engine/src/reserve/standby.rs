@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::{Loss, Scope, scopes};
-use crate::fleet::{Fleet, HostState};
+use crate::fleet::brief::Brief;
+use crate::fleet::{Fleet, HostState, prefetch};
 use crate::isolation::Depth;
 use crate::isolation::tenancy::Tenancy;
 
@@ -15,12 +16,12 @@ const SPLIT_MARGIN: f64 = 0.05;
 
 /// Hosts, cores, MiB and dynamic vCPUs.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Hardware([f64; 4]);
+pub(crate) struct Hardware([f64; 4]);
 
 impl Hardware {
     /// What it takes to replace the host. An oversold host's VMs cost more where they are new, and
     /// its free room, which the standby may have counted on, is lost with them.
-    fn lost_with(host: &HostState) -> Self {
+    pub fn lost_with(host: &HostState) -> Self {
         let (capacity, load) = (&host.capacity, host.expected());
         let (physical, elsewhere) = (capacity.physical, capacity.cores_elsewhere(load));
         let is_oversold = elsewhere > physical.cores + 1e-6;
@@ -75,10 +76,14 @@ impl<'a> Survey<'a> {
         &self.fleet.hosts()[at]
     }
 
+    fn brief(&self, at: usize) -> &'a Brief {
+        &self.fleet.index.briefs[at]
+    }
+
     /// From the widest.
     fn domains(&self, at: usize) -> impl Iterator<Item = (usize, &'a Tenancy)> + use<'a> {
         let all = &self.fleet.index.domains;
-        self.host(at).domains.iter().map(move |domain| (*domain as usize, &all[*domain as usize]))
+        self.brief(at).domains.iter().map(move |domain| (*domain as usize, &all[*domain as usize]))
     }
 
     pub fn domain_at(&self, at: usize, depth: Depth) -> Option<(usize, &'a Tenancy)> {
@@ -131,7 +136,7 @@ impl<'a> Survey<'a> {
 
     /// `None` if one loss could take the whole part.
     fn need(&self, part: &[usize], loss: Loss) -> Option<Hardware> {
-        let lost = |at: &usize| Hardware::lost_with(self.host(*at));
+        let lost = |at: &usize| self.brief(*at).stake;
         let need = match loss {
             Loss::Hosts(count) if count >= part.len() => return None,
             Loss::Hosts(count) => {
@@ -192,9 +197,10 @@ impl<'a> Survey<'a> {
                 let host = self.host(at);
                 if empty { 1.0 } else { 1.0 - host.capacity.share_taken(host.worst()) }
             };
-            let usable = part.iter().copied().filter(|at| {
-                self.host(*at).tenancy.is_empty() == empty && self.can_stand_by(*at, loss)
-            });
+            let alike = part.iter().copied().filter(|at| self.brief(*at).is_empty == empty);
+            let alike: Vec<usize> = alike.collect();
+            let usable = prefetch::in_turn(self.fleet.hosts(), &alike)
+                .filter(|at| self.can_stand_by(*at, loss));
             let mut best: BinaryHeap<_> = usable.map(|at| rank(at, free(at))).collect();
             while let Some((.., at)) = best.pop() {
                 standby.hosts.push(at);

@@ -1,5 +1,6 @@
 //! For a VM whose host is down: from 0 to -0.2 as other VMs are on their way to the host, so that
-//! arrivals spread, and -1 for an empty host or rack that a VM still to come needs more.
+//! arrivals spread. It loses from 0.3 to 0.8 more where it breaks a hole that a larger VM still to
+//! come needs, and is -1 for an empty host or rack that such a VM needs more.
 
 use super::Candidate;
 
@@ -15,6 +16,8 @@ pub(super) fn value(candidate: &Candidate) -> f64 {
         -1.0
     } else {
         let queue = candidate.host.holds.iter().filter(|(_, slot)| slot.expected > 0).count();
-        -0.2 * queue.min(LONGEST_QUEUE) as f64 / LONGEST_QUEUE as f64
+        let broken = round.holes_broken(candidate.at);
+        let for_holes = if broken > 0.0 { 0.3 + 0.5 * broken } else { 0.0 };
+        -0.2 * queue.min(LONGEST_QUEUE) as f64 / LONGEST_QUEUE as f64 - for_holes
     }
 }

@@ -57,9 +57,9 @@ pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answ
     if let Some(scope) = &round.scope {
         app.store.read(|fleet| scope.fill_in(&mut round.request, fleet));
     } else {
-        app.cells.learn(app.store.pool(), &round.request);
+        app.cells.learn(&app.store, &round.request);
     }
-    if app.store.read(|fleet| fleet.policy().search.takes_turns()) {
+    if app.store.policy().search.takes_turns() {
         // A round that replaces a withdrawn proposal has had its turn.
         let again = u64::from(round.withdraws.is_some());
         let step = u64::from(round.call.count.min(1)).saturating_sub(again);

@@ -1,10 +1,13 @@
 //! Reads bodies, paths and queries, so that a refusal names the field and has the usual shape.
 
+use std::time::Duration;
+
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::time::timeout;
 
 use super::error::{ApiError, Result};
 use super::paging::Paging;
@@ -12,6 +15,8 @@ use super::{LARGEST_BODY, LARGEST_INVENTORY};
 
 /// Larger bodies are parsed away from the threads that serve requests.
 const QUICK_TO_PARSE: usize = 1 << 20;
+/// A caller that has gone silent must not keep its place in a lane.
+const LONGEST_UPLOAD: Duration = Duration::from_secs(120);
 
 /// A JSON object. The content type is not checked, so that a bare `curl -d` works.
 pub struct Body<T>(pub T);
@@ -20,7 +25,14 @@ impl<S: Send + Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Bo
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let bytes = Bytes::from_request(request, state).await;
+        let bytes =
+            timeout(LONGEST_UPLOAD, Bytes::from_request(request, state)).await.map_err(|_| {
+                let seconds = LONGEST_UPLOAD.as_secs();
+                ApiError::new(
+                    StatusCode::REQUEST_TIMEOUT,
+                    format!("a body must arrive within {seconds} s"),
+                )
+            })?;
         let bytes = bytes.map_err(|refusal| match refusal.status() {
             status @ StatusCode::PAYLOAD_TOO_LARGE => {
                 let (usual, most) = (LARGEST_BODY >> 20, LARGEST_INVENTORY >> 20);

@@ -126,7 +126,7 @@ impl WhichHosts {
 pub async fn list(app: State, Listing(which, paging): Listing<WhichHosts>) -> Result<Json<Hosts>> {
     let page = app.store.read_latest(|fleet| {
         let wanted = fleet.hosts().iter().filter(|state| which.wants(fleet, state));
-        let page = paging.cut(wanted, |state| format!("{} {}", state.host.name, state.host.uuid));
+        let page = paging.cut(wanted, |state| format!("{} {}", state.host.name, state.uuid));
         let summary = |state| HostSummary::new(fleet, state);
         page.map(|(hosts, next)| (hosts.into_iter().map(summary).collect(), next))
     });

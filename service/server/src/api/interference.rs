@@ -61,7 +61,7 @@ pub async fn hosts(app: State, Query(paging): Query<Paging>) -> Result<Json<Host
             let source = pressure.map(|_| Source::Counters);
             Some(HostClimate {
                 source: source.or(contention.map(|_| Source::MeasuredContention))?,
-                uuid: state.host.uuid,
+                uuid: state.uuid,
                 name: state.host.name.clone(),
                 contention,
                 cost: contention.map_or(0.0, |it| policy.cost_of(it.slowdown)),

@@ -1,101 +1,26 @@
 //! `PUT /v1/inventory`: the fleet as the caller describes it, when Berth follows no cloud.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use axum::Json;
 use berth_engine::Invalid;
 use berth_engine::fleet::{Change, Fleet};
 use berth_engine::hold::{Hold, Operation};
-use berth_engine::host::Host;
-use berth_engine::ids::{DomainId, HostId, InstanceId, Name, ProjectId, Timestamp};
-use berth_engine::instance::{Instance, Place};
-use berth_engine::isolation::{Hierarchy, Project};
-use berth_engine::size::{Cores, Mib, Size};
+use berth_engine::ids::{HostId, InstanceId};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
 use super::State;
 use super::error::{ApiError, Result};
 use super::extract::Body;
-use super::round::{MOST_VCPUS, checked_size};
+use super::listed::{ListedHost, ListedInstance, ListedProject};
 use crate::clock;
-use crate::flavor::ExtraSpecs;
 use crate::ratios::books::Books;
 use crate::ratios::tables::{BOOKS, Docs};
-use crate::store::Txn;
 use crate::store::decisions::HoldEnd;
-
-const HIGHEST_RATIO: f64 = 10_000.0;
-
-#[derive(Deserialize, ToSchema)]
-#[serde(untagged, expecting = "a name, or a list of names")]
-pub enum Names {
-    One(Name),
-    Several(BTreeSet<Name>),
-}
-
-impl From<Names> for BTreeSet<Name> {
-    fn from(names: Names) -> Self {
-        match names {
-            Names::One(name) => [name].into(),
-            Names::Several(names) => names,
-        }
-    }
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ListedHost {
-    uuid: HostId,
-    name: Name,
-    vcpus: u32,
-    ram_mib: u32,
-    /// Its zone, its rack and so on, by level.
-    #[serde(default)]
-    #[schema(value_type = BTreeMap<Name, Names>)]
-    domains: BTreeMap<Name, Option<Names>>,
-    /// Caps all its vCPUs. Without it, only those with no level are capped, at 4.
-    cpu_ratio: Option<f64>,
-    /// 1 by default.
-    ram_ratio: Option<f64>,
-    /// How much it has of other resource classes, such as `DISK_GB`.
-    #[serde(default)]
-    resources: BTreeMap<Name, u32>,
-    #[serde(default)]
-    aggregates: BTreeSet<Name>,
-    #[serde(default)]
-    traits: BTreeSet<Name>,
-    /// It has failed, so its VMs are to be evacuated.
-    #[serde(default)]
-    down: bool,
-    /// Labels, as its aggregates' metadata would give them.
-    #[serde(default)]
-    metadata: BTreeMap<Name, Names>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ListedInstance {
-    uuid: InstanceId,
-    project: ProjectId,
-    host: HostId,
-    vcpus: u32,
-    ram_mib: u32,
-    /// With neither this nor `resources`, a VM keeps what its decision said of both.
-    #[schema(value_type = Option<BTreeMap<String, String>>)]
-    extra_specs: Option<ExtraSpecs>,
-    resources: Option<BTreeMap<Name, u32>>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ListedProject {
-    id: ProjectId,
-    name: Option<Name>,
-    domain: Option<DomainId>,
-}
+use crate::store::{Stamp, Store, Txn};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -126,62 +51,102 @@ pub async fn replace(app: State, Body(inventory): Body<Inventory>) -> Result<Jso
     let mut lock = app.store.pool().begin().await?;
     sqlx::query(&format!("LOCK TABLE {BOOKS} IN SHARE MODE")).execute(&mut *lock).await?;
     let books = Docs::read(&mut *lock, BOOKS, None).await?;
-    Ok(Json(app.store.write(move |txn| inventory.store(txn, &books)).await??))
+    let (hosts, instances) = (inventory.hosts.len(), inventory.instances.len());
+    let inputs = Arc::new((inventory, books));
+    // It is compared while decisions go on, and again if another inventory came first.
+    let holds_ended = loop {
+        app.store.read_latest(|_| ()).await?;
+        let (store, stamp, inputs) = (app.store.clone(), app.store.stamp(), inputs.clone());
+        let changes = spawn_blocking(move || inputs.0.changes(&store, &inputs.1));
+        let changes = changes.await.map_err(ApiError::unavailable)??;
+        if let Some(ended) = app.store.write(move |txn| apply(txn, stamp, changes)).await? {
+            break ended;
+        }
+    };
+    spawn_blocking(move || drop(inputs));
+    Ok(Json(Stored { hosts, instances, holds_ended }))
 }
 
 impl Inventory {
-    fn store(self, txn: &mut Txn, books: &Docs) -> Result<Stored, Invalid> {
-        let (fleet, now) = (txn.fleet(), clock::now());
+    fn changes(&self, store: &Store, books: &Docs) -> Result<Vec<Change>, Invalid> {
         let (mut hosts, mut instances) = (HashSet::default(), HashSet::default());
-        let mut changes = Vec::new();
-        for (n, listed) in self.hosts.into_iter().enumerate() {
-            let at = |invalid: Invalid| invalid.within(format_args!("hosts[{n}]"));
-            Invalid::unless(hosts.insert(listed.uuid), "uuid", "is listed twice").map_err(at)?;
-            let mut host = listed.into_host(&fleet.policy().hierarchy).map_err(at)?;
-            if let Some((old, books)) = fleet.host(host.uuid).zip(books.get::<Books>(host.uuid)) {
-                books.keep_applied(&mut host, &old.host);
+        instances.reserve(self.instances.len());
+        let (mut changes, mut known, now) = (Vec::new(), 0, clock::now());
+        let mut add_host = |fleet: &Fleet, listed: &ListedHost| {
+            Invalid::unless(hosts.insert(listed.uuid), "uuid", "is listed twice")?;
+            let mut host = listed.clone().into_host(&fleet.policy().hierarchy)?;
+            let old = fleet.host(host.uuid).map(|old| &*old.host);
+            if let Some((old, books)) = old.zip(books.get::<Books>(host.uuid)) {
+                books.keep_applied(&mut host, old);
             }
-            if fleet.host(host.uuid).is_none_or(|old| *old.host != host) {
-                changes.push(host.into());
-            }
-        }
-        for (n, listed) in self.instances.into_iter().enumerate() {
-            let at = |invalid: Invalid| invalid.within(format_args!("instances[{n}]"));
-            Invalid::unless(instances.insert(listed.uuid), "uuid", "is listed twice")
-                .map_err(at)?;
+            changes.extend((old != Some(&host)).then(|| host.into()));
+            Ok(())
+        };
+        each(store, "hosts", &self.hosts, &mut add_host)?;
+        let mut add_instance = |fleet: &Fleet, listed: &ListedInstance| {
+            Invalid::unless(instances.insert(listed.uuid), "uuid", "is listed twice")?;
             Invalid::unless(
                 hosts.contains(&listed.host),
                 "host",
                 "is not the uuid of a listed host",
-            )
-            .map_err(at)?;
-            let instance = listed.into_instance(fleet, now).map_err(at)?;
-            if fleet.instance(instance.uuid) != Some(&instance) {
-                changes.push(instance.into());
-            }
-        }
-        for ListedProject { id, name, domain } in self.projects {
-            let project = Project { name, domain, deleted: false };
-            if fleet.project(&id) != Some(&project) {
-                changes.push(Change::Project(id, project));
-            }
-        }
-        let gone =
-            fleet.hosts().iter().map(|state| state.host.uuid).filter(|id| !hosts.contains(id));
-        changes.extend(gone.flat_map(Change::host_removed));
-        let gone = fleet.instances().map(|old| old.uuid).filter(|id| !instances.contains(id));
-        changes.extend(gone.map(|id| Change::Instance(id, None)));
-        txn.apply(changes);
+            )?;
+            let (instance, old) =
+                (listed.clone().into_instance(fleet, now)?, fleet.instance(listed.uuid));
+            known += usize::from(old.is_some());
+            changes.extend((old != Some(&instance)).then(|| instance.into()));
+            Ok(())
+        };
+        each(store, "instances", &self.instances, &mut add_instance)?;
 
-        let fleet = txn.fleet();
-        let ended = fleet.holds().filter(|hold| has_landed(fleet, hold));
-        let ended: Vec<_> = ended.map(|hold| (hold.id, HoldEnd::new(fleet, hold, None))).collect();
-        let stored =
-            Stored { hosts: hosts.len(), instances: instances.len(), holds_ended: ended.len() };
-        txn.apply(ended.iter().map(|(id, _)| Change::Hold(*id, None)));
-        ended.into_iter().for_each(|(id, end)| txn.record_hold_end(id, end));
-        Ok(stored)
+        let (old_hosts, old_instances): (Vec<HostId>, Vec<InstanceId>) = store.read(|fleet| {
+            let lacks_some = known < fleet.instances().len();
+            let instances = fleet.instances().take(if lacks_some { usize::MAX } else { 0 });
+            (
+                fleet.hosts().iter().map(|host| host.uuid).collect(),
+                instances.map(|vm| vm.uuid).collect(),
+            )
+        });
+        let projects: Vec<_> =
+            store.read_each(&self.projects, |fleet, listed| listed.change(fleet));
+        changes.extend(projects.into_iter().flatten());
+        let gone = old_hosts.into_iter().filter(|id| !hosts.contains(id));
+        changes.extend(gone.flat_map(Change::host_removed));
+        let gone = old_instances.into_iter().filter(|id| !instances.contains(id));
+        changes.extend(gone.map(|id| Change::Instance(id, None)));
+        Ok(changes)
     }
+}
+
+fn each<T>(
+    store: &Store,
+    field: &str,
+    items: &[T],
+    mut add: impl FnMut(&Fleet, &T) -> Result<(), Invalid>,
+) -> Result<(), Invalid> {
+    store.read_each(items.iter().enumerate(), |fleet, (n, item)| {
+        add(fleet, item).map_err(|invalid| invalid.within(format_args!("{field}[{n}]")))
+    })
+}
+
+/// How many holds it ended. `None` if the changes were worked out on hosts or VMs that differ.
+fn apply(txn: &mut Txn, stamp: Stamp, changes: Vec<Change>) -> Option<usize> {
+    let (fleet, version) = (txn.fleet(), stamp.version);
+    if !txn.descends_from(stamp)
+        || fleet.hosts_changed_since(version)
+        || fleet.instances_changed_since(version)
+    {
+        return None;
+    }
+    txn.apply(changes);
+    // A hold that is newer than the comparison has had no say in what its VM is.
+    let fleet = txn.fleet();
+    let known = fleet.holds().filter(|hold| !fleet.hold_changed_since(hold.id, version));
+    let ended = known.filter(|hold| has_landed(fleet, hold));
+    let ended: Vec<_> = ended.map(|hold| (hold.id, HoldEnd::new(fleet, hold, None))).collect();
+    txn.apply(ended.iter().map(|(id, _)| Change::Hold(*id, None)));
+    let count = ended.len();
+    ended.into_iter().for_each(|(id, end)| txn.record_hold_end(id, end));
+    Some(count)
 }
 
 /// A VM that is to move was listed all along, so it has to be listed where it was sent.
@@ -190,71 +155,4 @@ fn has_landed(fleet: &Fleet, hold: &Hold) -> bool {
         let mut places = fleet.instance(held.uuid).into_iter().flat_map(|listed| &listed.places);
         places.any(|place| hold.operation == Operation::Boot || hold.slot(place.host).is_some())
     })
-}
-
-impl ListedHost {
-    fn into_host(self, hierarchy: &Hierarchy) -> Result<Host, Invalid> {
-        let range = format_args!("must be from 1 to {MOST_VCPUS}");
-        Invalid::unless((1..=MOST_VCPUS).contains(&self.vcpus), "vcpus", range)?;
-        Invalid::unless(self.ram_mib > 0, "ram_mib", "must be at least 1")?;
-        for (field, ratio) in [("cpu_ratio", self.cpu_ratio), ("ram_ratio", self.ram_ratio)] {
-            let sane = ratio.is_none_or(|ratio| ratio > 0.0 && ratio <= HIGHEST_RATIO);
-            Invalid::unless(
-                sane,
-                field,
-                format_args!("must be above 0 and at most {HIGHEST_RATIO}"),
-            )?;
-        }
-        let mut domains = BTreeMap::new();
-        for (level, names) in self.domains {
-            let usual = ["zone", "rack"].contains(&level.as_str());
-            let known = usual || hierarchy.above_host().contains(&level);
-            Invalid::unless(
-                known,
-                format_args!("domains.{level}"),
-                "is not in the policy's hierarchy",
-            )?;
-            domains.extend(names.map(|names| (level, names.into())));
-        }
-        Ok(Host {
-            cpu_ratio: self.cpu_ratio,
-            ram_ratio: self.ram_ratio,
-            resources: self.resources.into_iter().map(|(class, n)| (class, n.into())).collect(),
-            domains,
-            aggregates: self.aggregates,
-            traits: self.traits,
-            is_down: self.down,
-            metadata: self.metadata.into_iter().map(|(key, names)| (key, names.into())).collect(),
-            ..Host::new(self.uuid, self.name, Cores(self.vcpus), Mib(self.ram_mib))
-        })
-    }
-}
-
-impl ListedInstance {
-    fn into_instance(self, fleet: &Fleet, now: Timestamp) -> Result<Instance, Invalid> {
-        let says_little = self.extra_specs.is_none() && self.resources.is_none();
-        let (specs, resources) =
-            (self.extra_specs.unwrap_or_default(), self.resources.unwrap_or_default());
-        let listed = checked_size(self.vcpus, self.ram_mib, &specs, &resources)?;
-
-        let old = fleet.instance(self.uuid).and_then(|old| Some((old, old.places.first()?)));
-        let held = fleet.holds_of_instance(self.uuid).map(|hold| (&hold.belonging, &hold.size));
-        let known = held.chain(old.map(|(old, place)| (&old.belonging, &place.size)));
-        let known: Vec<_> = known.filter(|(known, _)| known.project == self.project).collect();
-        let alike = |size: &&Arc<Size>| {
-            says_little && size.same_flavor(&listed.clone().at_levels(size.levels()))
-        };
-        let size = known
-            .iter()
-            .map(|(_, size)| *size)
-            .find(alike)
-            .cloned()
-            .unwrap_or_else(|| Arc::new(listed));
-        let unmoved = old.filter(|(_, place)| place.host == self.host && place.size == size);
-        let place =
-            Place { host: self.host, size, since: unmoved.map_or(now, |(_, place)| place.since) };
-        let belonging =
-            known.first().map_or_else(|| self.project.into(), |(known, _)| (*known).clone());
-        Ok(Instance::new(self.uuid, belonging, place))
-    }
 }

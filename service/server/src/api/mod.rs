@@ -1,5 +1,6 @@
 //! The REST API, one file for each resource.
 
+pub mod admission;
 mod agents;
 mod auth;
 mod decisions;
@@ -18,6 +19,7 @@ mod interference;
 mod inventory;
 mod isolation;
 mod known;
+mod listed;
 mod open_pool;
 mod paging;
 mod plans;
@@ -139,6 +141,7 @@ pub fn router(app: Arc<App>) -> Router {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method")
         })
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .layer(middleware::from_fn_with_state(app.clone(), admission::admit))
         .layer(middleware::from_fn_with_state(app.clone(), auth::require_token))
         .with_state(app)
 }

@@ -138,7 +138,7 @@ pub struct Selection {
 impl Selection {
     fn resolve(&self, fleet: &Fleet) -> Result<Option<Vec<HostId>>> {
         let Some(names) = &self.hosts else { return Ok(None) };
-        let hosts = fleet.hosts().iter().map(|state| (&state.host.name, state.host.uuid));
+        let hosts = fleet.hosts().iter().map(|state| (&state.host.name, state.uuid));
         let by_name: foldhash::HashMap<_, _> = hosts.collect();
         let find = |(n, name): (usize, &Name)| {
             let by_uuid = name.as_str().parse().ok().map(HostId);

@@ -145,9 +145,8 @@ impl RoundBody {
         size.numa |= self.numa;
 
         let hinted = self.extra_specs.get(APPLICATION_HINT).and_then(|name| name.parse().ok());
-        let closed = (!self.prefer.is_empty()).then(|| {
-            store.read(|fleet| prefer::keep_open(&mut self.prefer, &fleet.policy().exposure))
-        });
+        let closed = (!self.prefer.is_empty())
+            .then(|| prefer::keep_open(&mut self.prefer, &store.policy().exposure));
         let (prefer, note) = prefer::read(&self.prefer, &self.extra_specs);
         let id = Uuid::now_v7();
         let request = Request {

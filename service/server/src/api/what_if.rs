@@ -100,7 +100,7 @@ pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Pros
             None => fleet.hosts().iter().collect(),
         };
         request.candidates =
-            Some(hosts.into_iter().filter(is_offered).map(|state| state.host.uuid).collect());
+            Some(hosts.into_iter().filter(is_offered).map(|state| state.uuid).collect());
         let (decision, room) =
             (decide::decide(fleet, &request, &call), decide::room(fleet, &request));
         Ok::<_, Invalid>(Prospect {

@@ -68,12 +68,12 @@ impl Follower {
 
         let mut hosts: Vec<Host> = providers.iter().filter_map(|found| cache.host(found)).collect();
         label(&mut hosts, &aggregates, services);
-        let changes = self.store.read(|fleet| {
-            let gone = fleet.hosts().iter().map(|state| state.host.uuid);
-            let gone = gone.filter(|id| !listed.contains(id)).flat_map(Change::host_removed);
-            let differs = |host: &Host| fleet.host(host.uuid).is_none_or(|old| *old.host != *host);
-            hosts.into_iter().filter(differs).map(Change::from).chain(gone).collect::<Vec<_>>()
+        let changed: Vec<Option<Change>> = self.store.read_each(hosts, |fleet, host| {
+            fleet.host(host.uuid).is_none_or(|old| *old.host != host).then(|| host.into())
         });
+        let gone = self.host_ids().into_iter().filter(|id| !listed.contains(id));
+        let changes: Vec<Change> =
+            changed.into_iter().flatten().chain(gone.flat_map(Change::host_removed)).collect();
         if !changes.is_empty() {
             // If another reader wrote first, the next read settles any difference.
             let write = self.store.write(move |txn| {

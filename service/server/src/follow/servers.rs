@@ -26,10 +26,11 @@ impl Follower {
         // These keep their host, can be restored with no scheduling, and are not in the plain list.
         self.read_list(&[("deleted", "true"), ("status", "SOFT_DELETED")], &mut listed).await?;
         self.ensure_cells_up().await?;
-        let missing: Vec<InstanceId> = self.store.read(|fleet| {
-            let known = fleet.instances().map(|instance| instance.uuid);
-            let is_new = |id| fleet.instance_changed_since(id, started.read.version);
-            known.filter(|id| !listed.contains(id) && !is_new(*id)).collect()
+        let mut missing: Vec<InstanceId> =
+            self.store.read(|fleet| fleet.instances().map(|vm| vm.uuid).collect());
+        missing.retain(|id| !listed.contains(id));
+        self.store.read(|fleet| {
+            missing.retain(|id| !fleet.instance_changed_since(*id, started.read.version))
         });
         self.unsettled.lock().extend(missing);
         self.inspect_unsettled().await

@@ -7,19 +7,29 @@ use parking_lot::Mutex;
 use sqlx::PgPool;
 use uuid::Uuid;
 
+use crate::store::Store;
+
 /// What this replica has stored.
 #[derive(Default)]
 pub struct Cells(Mutex<HashMap<HostId, CellId>>);
 
 impl Cells {
     /// Stores what is new, in the background. A round that finds another at it does not wait.
-    pub fn learn(&self, pool: &PgPool, request: &Request) {
+    pub fn learn(&self, store: &Store, request: &Request) {
         let (Some(usual), Some(mut known)) = (request.cell, self.0.try_lock()) else { return };
-        let (mut hosts, mut cells) = (Vec::new(), Vec::new());
-        for host in request.candidates.iter().flatten() {
+        let offered = request.candidates.iter().flatten().map(|host| {
             let own = request.facts.as_ref().and_then(|facts| facts.get(host)?.cell);
-            let cell = own.unwrap_or(usual);
-            if known.insert(*host, cell) != Some(cell) {
+            (*host, own.unwrap_or(usual))
+        });
+        let source = request.source_cell.and_then(|cell| {
+            store.read(|fleet| match &fleet.instance(request.instance)?.places[..] {
+                [only] => Some((only.host, cell)),
+                _ => None,
+            })
+        });
+        let (mut hosts, mut cells) = (Vec::new(), Vec::new());
+        for (host, cell) in offered.chain(source) {
+            if known.insert(host, cell) != Some(cell) {
                 hosts.push(host.0);
                 cells.push(cell.0);
             }
@@ -27,7 +37,7 @@ impl Cells {
         if hosts.is_empty() {
             return;
         }
-        let pool = pool.clone();
+        let pool = store.pool().clone();
         tokio::spawn(async move {
             let query = sqlx::query(
                 "INSERT INTO host_cells SELECT * FROM unnest($1, $2) ORDER BY 1

@@ -5,13 +5,13 @@ use anyhow::Result;
 use berth_engine::decide::{GroupPolicy, GroupTerms};
 use berth_engine::evidence::Phase;
 use berth_engine::ids::{InstanceId, Name, ServerGroupId};
-use berth_engine::moves::{Constraints, Needs, Stay};
+use berth_engine::moves::{Constraints, Move, Needs, Stay};
 use berth_engine::oversell::{Resource, Status};
 use foldhash::HashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::{StepState, cells, table};
+use super::{Step, StepState, cells, table};
 use crate::app::App;
 use crate::clock;
 use crate::cloud::Cloud;
@@ -32,16 +32,8 @@ pub(super) async fn of_hosts(app: &App) -> Result<Constraints> {
     let mut constraints =
         Constraints { cells: cells::read(pool).await?, ..Constraints::at(clock::now()) };
     for plan in table::run_this_hour(pool).await? {
-        let tried = plan.in_state(StepState::Failed).filter(|(_, it)| it.accepted);
-        constraints.failed.extend(tried.map(|(_, it)| (it.step.from, it.step.to)));
-    }
-    // A source whose cell is not known may have failed for being in another.
-    let Constraints { cells, failed, .. } = &mut constraints;
-    for (from, to) in failed.clone() {
-        let cell = cells.get(&to).filter(|cell| cells.values().any(|other| other != *cell));
-        if let Some(cell) = cell.filter(|_| !cells.contains_key(&from)) {
-            failed.extend(cells.iter().filter(|(_, it)| *it == cell).map(|(to, _)| (from, *to)));
-        }
+        let tried = plan.in_state(StepState::Failed).filter(|(_, it)| it.attempts > 0);
+        tried.for_each(|(_, failed)| avoid(&mut constraints, failed));
     }
     if let Some(follower) = &app.follower {
         let is_fence = |aggregate: &&Aggregate| {
@@ -66,6 +58,17 @@ pub(super) async fn of_hosts(app: &App) -> Result<Constraints> {
     let distressed = move || hosts.into_iter().filter_map(distress).collect();
     constraints.distressed = tokio::task::spawn_blocking(distressed).await?;
     Ok(constraints)
+}
+
+/// Nova refuses a move to another cell at once, with no scheduling round to show the source's cell.
+fn avoid(Constraints { cells, failed, .. }: &mut Constraints, tried: &Step) {
+    let Move { from, to, .. } = tried.step;
+    failed.insert((from, to));
+    let may_be_the_cell = !tried.accepted && !cells.contains_key(&from);
+    let cell = cells.get(&to).filter(|cell| cells.values().any(|other| other != *cell));
+    if let Some(cell) = cell.filter(|_| may_be_the_cell) {
+        failed.extend(cells.iter().filter(|(_, it)| *it == cell).map(|(to, _)| (from, *to)));
+    }
 }
 
 pub(super) async fn of_vms(app: &App, ids: Vec<InstanceId>) -> Result<Vec<(InstanceId, Needs)>> {

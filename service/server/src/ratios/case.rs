@@ -103,7 +103,7 @@ impl Case {
     }
 
     pub fn id(&self) -> HostId {
-        self.state.host.uuid
+        self.state.uuid
     }
 
     pub fn ratios(&self) -> [Option<f64>; 2] {

@@ -108,7 +108,7 @@ impl RatioLoop {
         if whole {
             learnt.guarded = guard::is_guarded(app, clock::now()).await?;
             (learnt.loosest_level, hosts) = app.store.read(|fleet| {
-                let hosts = fleet.hosts().iter().map(|state| state.host.uuid);
+                let hosts = fleet.hosts().iter().map(|state| state.uuid);
                 (oversell::loosest_level(fleet), hosts.collect())
             });
             let listed: HashSet<&HostId> = hosts.iter().collect();

@@ -74,14 +74,14 @@ impl Pass<'_> {
             };
             (context, hosts.iter().filter_map(|id| fleet.host(*id).cloned()).collect())
         });
-        let memories = states.iter().filter_map(|state| self.learnt.hosts.remove(&state.host.uuid));
+        let memories = states.iter().filter_map(|state| self.learnt.hosts.remove(&state.uuid));
         let memories: Vec<Memory> = memories.collect();
         let mut experience = std::mem::take(&mut self.learnt.experience);
         let (oldest, orders) = (self.app.settings.ratios.oldest(context.now), self.orders.to_vec());
         let work = move || {
             let (mut cases, mut checkpoints) = (Vec::new(), Vec::new());
             for (state, mut memory) in states.into_iter().zip(memories) {
-                let new = stored.get(&state.host.uuid).map(|new| new.samples()).unwrap_or_default();
+                let new = stored.get(&state.uuid).map(|new| new.samples()).unwrap_or_default();
                 new.iter().for_each(|sample| memory.contention.observe(sample));
                 let Memory { watch, checkpoint, .. } = &mut memory;
                 let policy = &context.policy.ratios;
@@ -160,7 +160,7 @@ impl Pass<'_> {
         for case in cases.iter_mut() {
             let standings = case.standings();
             let known = &mut case.memory;
-            if repriced.contains(&case.state.host.uuid)
+            if repriced.contains(&case.state.uuid)
                 || !case.changes.is_empty()
                 || case.plan.at.seconds_since(known.planned_at) >= PLAN_REFRESH_S
                 || !known.standings.as_ref().is_some_and(|known| known.is_close_to(&standings))

@@ -72,6 +72,13 @@ pub struct Shim {
     pub on_outage: OnOutage,
 }
 
+impl Shim {
+    /// Whether it can let a VM by without Berth's filter, other than into the open pool.
+    fn is_unguarded(self) -> bool {
+        self.mode != ShimMode::Enforce || self.on_outage == OnOutage::Pass
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub id: DecisionId,
@@ -150,7 +157,7 @@ pub(super) async fn save(
 ) -> Result<()> {
     let (mut ids, mut requests, mut instances, mut holds) = (vec![], vec![], vec![], vec![]);
     let (mut docs, mut hosts, mut projects, mut refusals) = (vec![], vec![], vec![], vec![]);
-    let mut seen = HashSet::default();
+    let (mut unguarded, mut seen) = (vec![], HashSet::default());
     for NewDecision { record, hosts: listed } in decisions.iter().rev() {
         if seen.insert(record.id) {
             ids.push(record.id.0);
@@ -159,6 +166,7 @@ pub(super) async fn save(
             holds.push(record.hold.map(|hold| hold.0));
             projects.push(record.belonging.project.as_str());
             refusals.push(record.unplaced > 0);
+            unguarded.push(record.shim.is_unguarded());
             docs.push(serde_json::to_string(record)?);
             hosts.push(numbers.pack(connection, listed).await?);
         }
@@ -167,10 +175,10 @@ pub(super) async fn save(
         return Ok(());
     }
     sqlx::query(
-        "INSERT INTO decisions (id, request, instance, hold, doc, hosts, project, refused)
-         SELECT id, request, instance, hold, doc::json, hosts, project, refused
-         FROM unnest($1, $2, $3, $4, $5, $6, $7, $8)
-              AS new (id, request, instance, hold, doc, hosts, project, refused)
+        "INSERT INTO decisions (id, request, instance, hold, doc, hosts, project, refused, unguarded)
+         SELECT id, request, instance, hold, doc::json, hosts, project, refused, unguarded
+         FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9)
+              AS new (id, request, instance, hold, doc, hosts, project, refused, unguarded)
          ON CONFLICT (id) DO UPDATE
          SET hold = coalesce(excluded.hold, decisions.hold), refused = excluded.refused,
              doc = excluded.doc, hosts = excluded.hosts",
@@ -183,6 +191,7 @@ pub(super) async fn save(
     .bind(hosts)
     .bind(projects)
     .bind(refusals)
+    .bind(unguarded)
     .execute(connection)
     .await?;
     Ok(())

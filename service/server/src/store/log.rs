@@ -7,7 +7,7 @@ use berth_engine::fleet::Change;
 use berth_engine::ids::Version;
 use chrono::{DateTime, Utc};
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{ConnectOptions, Executor, PgConnection};
+use sqlx::{ConnectOptions, Executor, FromRow, PgConnection};
 use uuid::Uuid;
 
 use super::Pending;
@@ -43,14 +43,15 @@ pub(super) async fn connect(options: &PgConnectOptions) -> Result<PgConnection> 
 }
 
 pub(super) async fn head(connection: &mut PgConnection, locks: bool) -> Result<Head> {
-    let query = if locks {
-        connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
-        "SELECT version, token, cloud_cursor FROM head FOR UPDATE"
-    } else {
-        "SELECT version, token, cloud_cursor FROM head"
+    // As plain text, so that two statements take one round trip.
+    let query = match locks {
+        true => {
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT version, token, cloud_cursor FROM head FOR UPDATE"
+        }
+        false => "SELECT version, token, cloud_cursor FROM head",
     };
-    let (version, token, cloud_cursor): (i64, _, _) =
-        sqlx::query_as(query).fetch_one(connection).await?;
+    let row = connection.fetch_all(query).await?.pop().context("the table `head` is empty")?;
+    let (version, token, cloud_cursor): (i64, _, _) = FromRow::from_row(&row)?;
     Ok(Head { version: Version(version.cast_unsigned()), token, cloud_cursor })
 }
 

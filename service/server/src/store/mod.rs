@@ -5,6 +5,7 @@
 
 pub mod decisions;
 mod host_numbers;
+mod intake;
 pub mod leadership;
 mod log;
 pub mod notes;
@@ -20,16 +21,18 @@ use berth_engine::fleet::{Change, Fleet};
 use berth_engine::ids::{DecisionId, Version};
 use berth_engine::policy::Policy;
 use chrono::{DateTime, Utc};
-use parking_lot::RwLock;
-use sqlx::PgPool;
+use parking_lot::{RwLock, RwLockReadGuard};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{Connection, PgPool};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::decisions::{HoldEnd, NewDecision};
-use self::writer::{Job, Writer};
+use self::intake::{Intake, Job};
+use self::writer::Writer;
 
 /// More writes than this are refused at once, so that a caller can try another replica.
 const LONGEST_QUEUE: usize = 4096;
+const ITEMS_BETWEEN_WRITES: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unavailable {
@@ -48,11 +51,12 @@ pub struct Stamp {
 }
 
 /// What the writer last saw committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 struct Status {
     up: bool,
     stamp: Stamp,
     cloud_cursor: Option<DateTime<Utc>>,
+    policy: Arc<Policy>,
 }
 
 /// What one commit will write.
@@ -130,11 +134,12 @@ impl Store {
         // Not through the pool, which would report any failure to connect as a timeout.
         let mut connection = log::connect(&options).await?;
         sqlx::migrate!("../../migrations").run(&mut connection).await?;
+        connection.close().await?;
 
         let fleet = Arc::new(RwLock::new(Fleet::default()));
         let (jobs, queue) = mpsc::channel(LONGEST_QUEUE);
         let (publish, status) = watch::channel(Status::default());
-        Writer::start(options, connection, fleet.clone(), queue, publish).await?;
+        Writer::start(options, fleet.clone(), Intake::new(queue), publish).await?;
         Ok(Self { pool, fleet, jobs, status })
     }
 
@@ -146,6 +151,27 @@ impl Store {
     /// Reads memory, which may lag another replica by a moment. Writes wait for `look`.
     pub fn read<T>(&self, look: impl FnOnce(&Fleet) -> T) -> T {
         look(&self.fleet.read())
+    }
+
+    /// For long lists: writes get their turn between items, which may so see different fleets.
+    pub fn read_each<T, Found, All: FromIterator<Found>>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        mut look: impl FnMut(&Fleet, T) -> Found,
+    ) -> All {
+        let mut fleet = self.fleet.read();
+        let look = |(n, item)| {
+            if n % ITEMS_BETWEEN_WRITES == 0 {
+                RwLockReadGuard::bump(&mut fleet);
+            }
+            look(&fleet, item)
+        };
+        items.into_iter().enumerate().map(look).collect()
+    }
+
+    /// The policy that was last committed. It never waits for a write.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.status.borrow().policy.clone()
     }
 
     /// Reads after catching up with all that any replica has acknowledged.

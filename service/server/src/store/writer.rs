@@ -11,31 +11,25 @@ use anyhow::{Context, Result, anyhow};
 use berth_engine::fleet::Fleet;
 use parking_lot::RwLock;
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{Executor, PgConnection};
-use tokio::sync::{mpsc, oneshot, watch};
+use sqlx::{Connection, Executor, PgConnection};
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use super::host_numbers::HostNumbers;
+use super::intake::{Acknowledge, Intake, Work};
 use super::log::{self, Head};
 use super::{Pending, Stamp, Status, Txn, decisions, policies, records};
 
 /// How often an idle replica looks for the others' writes.
 const POLL: Duration = Duration::from_millis(100);
-const LARGEST_BATCH: usize = 256;
+/// So many writes run between one sending of decisions to Postgres and the next.
+const STRIDE: usize = 4;
 /// Past this, a silent database is taken for dead. It outlasts [`log::LONGEST_LOCK`].
 const PATIENCE: Duration = Duration::from_secs(20);
 const PATIENCE_PER_CHANGE: Duration = Duration::from_micros(500);
+/// A commit with more leaves buffers that are worth giving back.
+const MANY_CHANGES: usize = 10_000;
 const LONGEST_LOAD: Duration = Duration::from_secs(600);
-
-/// Called once the work is durable, and dropped if it is not.
-type Acknowledge = Box<dyn FnOnce() + Send>;
-type Work = Box<dyn FnOnce(&mut Txn) -> Acknowledge + Send>;
-
-pub(super) enum Job {
-    CatchUp(oneshot::Sender<()>),
-    Write(Work),
-    Stop,
-}
 
 pub(super) struct Writer {
     options: PgConnectOptions,
@@ -49,68 +43,72 @@ pub(super) struct Writer {
 }
 
 impl Writer {
+    /// Returns once the fleet is loaded.
     pub async fn start(
         options: PgConnectOptions,
-        connection: PgConnection,
         fleet: Arc<RwLock<Fleet>>,
-        queue: mpsc::Receiver<Job>,
+        mut intake: Intake,
         status: watch::Sender<Status>,
     ) -> Result<()> {
-        let (connection, host_numbers) = (Some(connection), HostNumbers::default());
-        let mut writer =
-            Self { options, connection, fleet, head: None, epoch: 0, host_numbers, status };
-        writer.batch(Vec::new()).await?;
-        // Writes compute, and must not hold up the threads that serve requests.
-        let runtime = tokio::runtime::Handle::current();
+        let (connection, head, epoch, host_numbers) = Default::default();
+        let mut writer = Self { options, connection, fleet, head, epoch, host_numbers, status };
+        let (report, loaded) = oneshot::channel();
+        let life = async move {
+            let outcome = writer.batch(&mut intake).await;
+            if outcome.is_ok() & report.send(outcome).is_ok() {
+                writer.run(intake).await;
+            }
+        };
+        // A runtime of its own, so that it and the threads that serve requests never wait for each other.
         let thread = std::thread::Builder::new().name("writer".into());
-        thread.spawn(move || runtime.block_on(writer.run(queue)))?;
-        Ok(())
+        thread.spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.map(|runtime| runtime.block_on(life))
+        })?;
+        loaded.await.context("the writer did not start")?
     }
 
-    async fn run(mut self, mut queue: mpsc::Receiver<Job>) {
-        let mut jobs = Vec::new();
-        while timeout(POLL, queue.recv_many(&mut jobs, LARGEST_BATCH)).await != Ok(0) {
-            let (mut readers, mut writes) = (Vec::new(), Vec::new());
-            for job in jobs.drain(..) {
-                match job {
-                    Job::CatchUp(reader) => readers.push(reader),
-                    Job::Write(work) => writes.push(work),
-                    Job::Stop => return,
-                }
-            }
-            match self.batch(writes).await {
-                Ok(()) => readers.into_iter().for_each(|reader| reader.send(()).unwrap_or(())),
-                Err(error) => {
-                    if self.status.send_if_modified(|status| std::mem::take(&mut status.up)) {
-                        tracing::error!("cannot use the database: {error:#}");
-                    }
-                }
+    async fn run(mut self, mut intake: Intake) {
+        while intake.open(POLL).await {
+            let outcome = self.batch(&mut intake).await;
+            intake.close(outcome.is_ok());
+            if let Err(error) = outcome
+                && self.status.send_if_modified(|status| std::mem::take(&mut status.up))
+            {
+                tracing::error!("cannot use the database: {error:#}");
             }
         }
     }
 
     /// On an error the connection is dropped, which also rolls back.
-    async fn batch(&mut self, writes: Vec<Work>) -> Result<()> {
-        let locks = !writes.is_empty();
+    async fn batch(&mut self, intake: &mut Intake) -> Result<()> {
+        let locks = intake.has_writes();
         let mut connection = self.begin(locks).await?;
         let mut acknowledgements = Vec::new();
         if let Some(head) = self.head.take_if(|_| locks) {
             let mut pending = Pending::default();
-            acknowledgements = self.work(writes, &mut pending)?;
+            while let writes = intake.take(STRIDE)
+                && !writes.is_empty()
+            {
+                // Postgres stores the last few decisions while the next are made.
+                let made = std::mem::take(&mut pending.decisions);
+                let save = decisions::save(&mut connection, &made, &mut self.host_numbers);
+                let work = async { work(&self.fleet, self.epoch, writes, &mut pending) };
+                let (saved, worked) = tokio::join!(timeout(PATIENCE, save), work);
+                saved.context("the database is silent")??;
+                acknowledgements.extend(worked?);
+            }
             let patience = PATIENCE + PATIENCE_PER_CHANGE * pending.changes.len() as u32;
             let commit = self.commit(&mut connection, head, &pending);
             self.head = Some(timeout(patience, commit).await.context("the commit timed out")??);
+            if pending.changes.len() > MANY_CHANGES {
+                connection.shrink_buffers();
+            }
         }
         self.connection = Some(connection);
         self.publish();
-        acknowledgements.into_iter().for_each(|acknowledge: Acknowledge| acknowledge());
+        acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
         Ok(())
-    }
-
-    fn work(&self, writes: Vec<Work>, pending: &mut Pending) -> Result<Vec<Acknowledge>> {
-        let mut txn = Txn { fleet: &mut self.fleet.write(), pending, epoch: self.epoch };
-        let work = || writes.into_iter().map(|work| work(&mut txn)).collect();
-        catch_unwind(AssertUnwindSafe(work)).map_err(|_| anyhow!("a write panicked"))
     }
 
     /// Brings memory up to date, and takes the lock if asked.
@@ -169,12 +167,25 @@ impl Writer {
 
     fn publish(&self) {
         let Some(Head { version, cloud_cursor, .. }) = self.head else { return };
-        let now = Status { up: true, stamp: Stamp { epoch: self.epoch, version }, cloud_cursor };
+        let (stamp, policy) =
+            (Stamp { epoch: self.epoch, version }, self.fleet.read().policy().clone());
         self.status.send_if_modified(|status| {
             if !status.up && status.stamp != Stamp::default() {
                 tracing::info!("the database is back");
             }
-            std::mem::replace(status, now) != now
+            let old = std::mem::replace(status, Status { up: true, stamp, cloud_cursor, policy });
+            (old.up, old.stamp, old.cloud_cursor) != (true, stamp, cloud_cursor)
         });
     }
+}
+
+fn work(
+    fleet: &RwLock<Fleet>,
+    epoch: u64,
+    writes: Vec<Work>,
+    pending: &mut Pending,
+) -> Result<Vec<Acknowledge>> {
+    let mut txn = Txn { fleet: &mut fleet.write(), pending, epoch };
+    let work = || writes.into_iter().map(|work| work(&mut txn)).collect();
+    catch_unwind(AssertUnwindSafe(work)).map_err(|_| anyhow!("a write panicked"))
 }

@@ -1,0 +1,160 @@
+//! What the VMs that are still stranded will need, so that an evacuation that comes first leaves it.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use super::round::Round;
+use crate::capacity::{Capacity, Load, Room, how_many};
+use crate::fleet::HostState;
+use crate::isolation::Depth;
+use crate::isolation::tenants::{Tenant, TenantIx};
+use crate::size::Size;
+
+/// Server groups bar some holes, and ratios move, so room counts as scarce a little early.
+const MARGIN: f64 = 1.1;
+/// Only the largest sizes are looked after, so that a score takes a bounded time.
+const MOST_SIZES: usize = 8;
+const MOST_ON_A_HOST: u32 = 1024;
+
+pub(super) struct Scarcity {
+    /// The levels at which no more is empty than other projects' rules and larger VMs will need.
+    levels: Vec<Depth>,
+    /// Larger VMs, for which there are hardly more holes than they will need.
+    sizes: Vec<Size>,
+}
+
+/// The other VMs on hosts that are down. Amounts are in hosts.
+#[derive(Default)]
+struct Waiting<'a> {
+    /// The projects that share with few, each with the level of its widest such rule.
+    exclusive: HashMap<TenantIx, (Depth, f64)>,
+    /// Of the rest, each size that is larger than this VM: what one takes, and how many there are.
+    larger: HashMap<&'a Size, (f64, u32)>,
+}
+
+impl<'a> Round<'a> {
+    /// Whether this evacuation would take an empty host, or an empty rack, that another VM still
+    /// to come needs more.
+    pub fn takes_what_others_need(&self, at: usize) -> bool {
+        let (host, domains) = (self.host(at), &self.fleet.index.domains);
+        let named = host.domains.iter().map(|domain| &domains[*domain as usize]);
+        let mut empty = named.chain([&host.tenancy]).filter(|tenancy| tenancy.is_empty());
+        empty.any(|it| self.scarcity().levels.contains(&it.depth))
+    }
+
+    /// The share of the scarce sizes that would lose a hole if this evacuation went to the host.
+    pub fn holes_broken(&self, at: usize) -> f64 {
+        let sizes = &self.scarcity().sizes;
+        if sizes.is_empty() || !self.is_common(at) {
+            return 0.0;
+        }
+        let (capacity, before) = (self.capacity(at), self.worst_load(at));
+        let mut after = before.clone();
+        after.add(&self.request.size, 1, None, &capacity.outlook);
+        let loses = |size: &&Size| holes(&capacity, &after, size) < holes(&capacity, before, size);
+        sizes.iter().filter(loses).count() as f64 / sizes.len() as f64
+    }
+
+    fn is_common(&self, at: usize) -> bool {
+        !self.host(at).tenancy.is_exclusive(&self.fleet.tenants)
+    }
+
+    fn scarcity(&self) -> &Scarcity {
+        self.origin.scarcity.get_or_init(|| {
+            let waiting = self.waiting();
+            Scarcity { levels: self.scarce_levels(&waiting), sizes: self.scarce_sizes(&waiting) }
+        })
+    }
+
+    fn waiting(&self) -> Waiting<'a> {
+        let (fleet, mut waiting) = (self.fleet, Waiting::default());
+        let hosts = fleet.index.briefs.iter().zip(fleet.hosts());
+        for (_, host) in hosts.filter(|(brief, _)| brief.is_down) {
+            let own = hosts_taken_by(host, &self.request.size);
+            let others = host.residents.iter().filter(|vm| {
+                vm.instance != self.request.instance
+                    && fleet.holds_of_instance(vm.instance).next().is_none()
+            });
+            for vm in others {
+                let share = hosts_taken_by(host, &vm.size);
+                let project = fleet.instance(vm.instance).map(|vm| &vm.belonging.project);
+                let tenant = project.and_then(|id| fleet.tenants.get(id));
+                let rule = |it: &Tenant| Some((it.ix, it.widest_exclusive_rule()?));
+                match tenant.and_then(rule) {
+                    Some((ix, depth)) if ix != self.tenant.ix => {
+                        waiting.exclusive.entry(ix).or_insert((depth, 0.0)).1 += share;
+                    }
+                    _ if share > own => waiting.larger.entry(&vm.size).or_insert((share, 0)).1 += 1,
+                    _ => {}
+                }
+            }
+        }
+        waiting
+    }
+
+    fn scarce_levels(&self, waiting: &Waiting) -> Vec<Depth> {
+        let (index, lowest) = (&self.fleet.index, self.fleet.policy().hierarchy.host());
+        let empty = || index.briefs.iter().filter(|host| host.is_spare());
+        let is_scarce = |depth: &Depth| {
+            if *depth == lowest {
+                let larger = waiting.sizes().into_iter().map(|(_, share, count)| share * count);
+                return empty().count() as f64 <= waiting.for_rules() + larger.sum::<f64>().ceil();
+            }
+            let domains = empty().flat_map(|host| &host.domains).filter(|ix| {
+                let domain = &index.domains[**ix as usize];
+                domain.depth == *depth && domain.is_empty()
+            });
+            let wanted = waiting.exclusive.values().filter(|(level, _)| level == depth).count();
+            wanted > 0 && domains.collect::<BTreeSet<_>>().len() <= wanted
+        };
+        (0..=lowest.0).map(Depth).filter(is_scarce).collect()
+    }
+
+    fn scarce_sizes(&self, waiting: &Waiting) -> Vec<Size> {
+        let (index, sizes) = (&self.fleet.index, waiting.sizes());
+        let is_scarce = |(size, share, _): &&(&Size, f64, f64)| {
+            let no_smaller = sizes.iter().take_while(|(_, other, _)| other >= share);
+            let hosts: f64 = no_smaller.map(|(_, other, count)| other * count).sum();
+            let needed = MARGIN * (hosts + waiting.for_rules()) / share + 1.0;
+            let (rooms, ram) = (index.tree.rooms(false), Room::needed_for_ram(size));
+            let usable = (0..rooms.len()).filter(|at| {
+                rooms[*at].covers(ram) && index.briefs[*at].is_in_service && self.is_common(*at)
+            });
+            let mut found = 0;
+            usable.into_iter().all(|at| {
+                found += holes(&self.capacity(at), self.worst_load(at), size);
+                f64::from(found) <= needed
+            })
+        };
+        sizes.iter().take(MOST_SIZES).filter(is_scarce).map(|(size, ..)| (*size).clone()).collect()
+    }
+}
+
+impl<'a> Waiting<'a> {
+    fn for_rules(&self) -> f64 {
+        self.exclusive.values().map(|(_, share)| share.ceil()).sum()
+    }
+
+    /// From the largest, in an order that every replica agrees on.
+    fn sizes(&self) -> Vec<(&'a Size, f64, f64)> {
+        let sizes = self.larger.iter().map(|(size, (share, n))| (*size, *share, f64::from(*n)));
+        let mut sizes: Vec<_> = sizes.collect();
+        sizes.sort_by(|a, b| b.1.total_cmp(&a.1).then_with(|| b.0.cmp(a.0)));
+        sizes
+    }
+}
+
+fn holes(capacity: &Capacity, load: &Load, size: &Size) -> u32 {
+    how_many(MOST_ON_A_HOST, |count| capacity.lacks(load, size, count).is_none())
+}
+
+/// One over the number of such VMs that the host holds: two of 40% leave no room for a third.
+fn hosts_taken_by(host: &HostState, size: &Size) -> f64 {
+    let mut load = Load::default();
+    load.add(size, 1, None, &host.capacity.outlook);
+    let physical = host.capacity.physical;
+    let ram = f64::from(size.ram_mib) / (physical.ram_mib * host.host.ram_ratio.unwrap_or(1.0));
+    let cores = host.capacity.cores_elsewhere(&load) / physical.cores.max(1.0);
+    1.0 / (1.0 / ram.max(cores)).floor().max(1.0)
+}
