@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from harness.deployment import BERTH_BIN
 from harness.hypervisor import AS_USER, BOTH, CPU_LIST, DOMAIN, Hypervisor
+from harness.paths import BERTH_BIN
 from harness.scratch import Scratch
 
 # Six threads, as a small QEMU has. They share one interpreter, and sleep.

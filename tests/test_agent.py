@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness.berth import alone
-from harness.deployment import BERTH_BIN
 from harness.hypervisor import BOTH, CPU_LIST, CPUS, Hypervisor
+from harness.paths import BERTH_BIN
 from harness.waiting import wait_for
 
 BANK, SHOP = SimpleNamespace(id="bank"), SimpleNamespace(id="shop")

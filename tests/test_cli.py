@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness.berth import alone, enemies
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 from harness.waiting import wait_for
 
 

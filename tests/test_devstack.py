@@ -13,8 +13,7 @@ import yaml
 
 from harness.api import ApiError
 from harness.berth import Berth, alone
-from harness.deployment import BERTH_BIN
-from harness.lab import PROGRAMS, ROOT
+from harness.paths import BERTH_BIN, PROGRAMS, ROOT
 from harness.processes import listens
 from harness.scratch import run
 from harness.waiting import wait_for

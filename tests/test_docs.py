@@ -10,8 +10,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from harness.deployment import BERTH_BIN
-from harness.lab import ROOT
+from harness.paths import BERTH_BIN, ROOT
 from harness.scratch import Scratch, run
 
 MARKDOWN = MarkdownIt().enable("table")

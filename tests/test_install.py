@@ -12,8 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.berth import alone
-from harness.deployment import BERTH_BIN
-from harness.lab import BIN, ROOT
+from harness.paths import BERTH_BIN, BIN, ROOT
 from harness.scratch import run
 
 UNIT = "usr/lib/systemd/system/berth.service"

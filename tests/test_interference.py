@@ -8,8 +8,7 @@ import sys
 
 import pytest
 
-from harness.deployment import BERTH_BIN
-from harness.lab import ROOT
+from harness.paths import BERTH_BIN, ROOT
 from harness.scratch import run
 from harness.waiting import wait_for
 

@@ -8,7 +8,7 @@ import yaml
 from keystoneauth1 import session
 
 from harness.api import Endpoint
-from harness.lab import ROOT
+from harness.paths import ROOT
 from harness.scratch import run
 from harness.waiting import wait_for
 

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 from harness.waiting import wait_for
 
 

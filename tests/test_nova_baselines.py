@@ -9,7 +9,7 @@ import pytest
 from nova import objects
 from nova.scheduler import host_manager, weights
 
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 
 SHAPES = [(16, 64), (32, 96)]
 HOSTS = 12

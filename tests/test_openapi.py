@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from harness.berth import Berth
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 
 CHECKS = "not_a_server_error,content_type_conformance,response_schema_conformance"
 HOST = {"uuid": "00000000-0000-4000-8000-000000000001", "name": "h1", "vcpus": 8, "ram_mib": 32768}

@@ -10,7 +10,7 @@ import pytest
 from harness.berth import alone
 from harness.checker import broken_rules, over_capacity
 from harness.cloud import together
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 from harness.proxy import Reply
 from harness.waiting import wait_for
 

@@ -11,7 +11,7 @@ import bcrypt
 import pytest
 
 from harness.berth import Berth
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 from harness.processes import Processes, free_ports, listens
 from harness.waiting import wait_for
 

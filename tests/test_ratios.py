@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 from harness.waiting import wait_for
 
 HOUR = 3600

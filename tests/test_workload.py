@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from harness.cloud import Server
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 from harness.waiting import wait_for
 
 # Small enough for the lab's hosts, and lively enough for a VM to come and one to go in a day.

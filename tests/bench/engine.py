@@ -5,8 +5,7 @@ import statistics
 import subprocess
 
 from bench.report import figure
-from harness.deployment import BERTH_BIN
-from harness.lab import ROOT
+from harness.paths import BERTH_BIN, ROOT
 
 
 def engine():

@@ -6,7 +6,7 @@ import time
 
 from bench import samples
 from bench.fleet import Fleet, serving
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 
 SIZES = (400, 40_000)
 

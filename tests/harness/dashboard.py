@@ -8,7 +8,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from harness.berth import Berth
-from harness.deployment import BERTH_BIN
+from harness.paths import BERTH_BIN
 from harness.processes import Processes, free_ports, listens
 
 # Without these Chromium calls its maker's servers.

@@ -2,20 +2,19 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 import tempfile
 from pathlib import Path
 
 from harness.berth import Berth
-from harness.lab import PROXIED, REPLICAS, ROOT
+from harness.lab import PROXIED, REPLICAS
+from harness.paths import BERTH_BIN
 from harness.postgres import Postgres
 from harness.processes import Processes, listens
 from harness.proxy import Proxy
 from harness.waiting import wait_for
 
-BERTH_BIN = Path(os.environ.get("BERTH_BIN", ROOT / "target/debug/berth")).absolute()
 CONFIG = {"cloud": {"sync_interval_s": 1}}
 # The first call of each kind of read, for `wait_for_reads`.
 CHANGES = r"/servers/detail(?!.*marker=).*changes-since="

@@ -9,16 +9,13 @@ import os
 import pwd
 import shutil
 import uuid
-from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
 
-from harness.deployment import BERTH_BIN
-from harness.lab import ROOT
+from harness.paths import AGENT_BIN, ROOT
 from harness.scratch import run
 
-AGENT_BIN = Path(BERTH_BIN).with_name("berth-agent")
 # The host's two CPUs. Its sysfs is generated, so that they are two cores on any machine.
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 BOTH = set(CPUS)

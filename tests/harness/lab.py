@@ -16,12 +16,10 @@ import pymysql
 
 from harness import settings
 from harness.api import Api
+from harness.paths import BIN, PROGRAMS, ROOT
 from harness.processes import Processes, free_ports, is_alive, listens
 from harness.waiting import wait_for
 
-ROOT = Path(__file__).parents[2]
-PROGRAMS = Path(__file__).parent / "programs"
-BIN = Path(sys.executable).parent
 KEPT = ROOT / ".cache/lab"
 PATHS = {"keystone": "/v3", "nova": "/v2.1"}
 PROXIED = ("nova", "placement")
