@@ -8,11 +8,12 @@ import tempfile
 from pathlib import Path
 
 from harness.berth import Berth
-from harness.lab import PROXIED, REPLICAS
+from harness.lab import REPLICAS
 from harness.paths import BERTH_BIN
 from harness.postgres import Postgres
 from harness.processes import Processes, listens
 from harness.proxy import Proxy
+from harness.startup import PROXIED
 from harness.waiting import wait_for
 
 CONFIG = {"cloud": {"sync_interval_s": 1}}
