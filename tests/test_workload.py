@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.cloud import Server
 from harness.paths import BERTH_BIN
+from harness.tenants import Server
 from harness.waiting import wait_for
 
 # Small enough for the lab's hosts, and lively enough for a VM to come and one to go in a day.

@@ -3,7 +3,7 @@
 import collections
 import itertools
 
-from harness.cloud import HOST
+from harness.tenants import HOST
 
 
 def _forbids(rule, other):
