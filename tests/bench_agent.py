@@ -14,7 +14,6 @@ from pathlib import Path
 import psutil
 
 from harness.hypervisor import AS_USER, BOTH, CPU_LIST, DOMAIN, Hypervisor
-from harness.paths import BERTH_BIN
 from harness.scratch import Scratch
 
 # Six threads, as a small QEMU has. They share one interpreter, and sleep.
@@ -26,8 +25,8 @@ BUSY = "print(flush=True)\nwhile True: pass"
 
 def populate(scratch, guests, stack):
     """`guests` are (program, level). Returns the host and their processes."""
-    state, host = scratch.home / "state", Hypervisor(scratch, "h1")
-    berth = scratch.serve(BERTH_BIN, "serve", "--state-dir", state, state=state)
+    host = Hypervisor(scratch, "h1")
+    berth = scratch.start_berth()
     instances = []
     for n, (program, level) in enumerate(guests):
         instance = str(uuid.uuid4())

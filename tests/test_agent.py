@@ -9,7 +9,6 @@ import pytest
 
 from harness.berth import alone
 from harness.hypervisor import BOTH, CPU_LIST, CPUS, Hypervisor
-from harness.paths import BERTH_BIN
 from harness.waiting import wait_for
 
 BANK, SHOP = SimpleNamespace(id="bank"), SimpleNamespace(id="shop")
@@ -30,8 +29,7 @@ class Site:
         self.start_berth()
 
     def start_berth(self):
-        state = self._scratch.home / "state"
-        self.berth = self._scratch.serve(BERTH_BIN, "serve", "--state-dir", state, state=state)
+        self.berth = self._scratch.start_berth()
 
     def host(self, name, *, hook):
         host = self._stack.enter_context(contextlib.closing(Hypervisor(self._scratch, name)))

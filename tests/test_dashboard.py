@@ -12,7 +12,8 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.berth import Berth
-from harness.dashboard import chromium, lone_berth, sign_in
+from harness.dashboard import chromium, sign_in
+from harness.scratch import Scratch
 from harness.waiting import wait_for
 
 expect.set_options(timeout=60_000)
@@ -55,7 +56,8 @@ def berth():
         {"host": HOSTS[0], "at": now - age, "cpu_cores": 1.5, "ram_used_mib": 4096}
         for age in range(0, 12 * 3600, 300)
     ]
-    with lone_berth() as berth:
+    with Scratch.open() as scratch:
+        berth = scratch.start_berth()
         berth.put("/v1/inventory", {"hosts": hosts, "instances": instances})
         rules = {"rules": [{"kind": "alone", "level": "host"}]}
         berth.put(f"/v1/projects/{quote(BANK, safe='')}/isolation", rules)
@@ -256,26 +258,26 @@ def test_violations_policy_history_and_capacity(page):
     expect(page.locator("tbody a").first).to_have_text(MARKUP)
 
 
-def test_exposure_and_seekers(browser):
+def test_exposure_and_seekers(browser, scratch):
     hosts = [
         {"uuid": host, "name": host, "vcpus": 8, "ram_mib": 8192, "metadata": {MARKUP: str(n)}}
         for n, host in enumerate(HOSTS)
     ]
     vm = {"uuid": NEW_VM, "project": BANK, "host": HOSTS[0], "vcpus": 1, "ram_mib": 1024}
-    with lone_berth() as berth:
-        berth.patch("/v1/policy", {"seeking": {"label": MARKUP, "better": ["2"]}})
-        for instances in ([vm], []):
-            berth.put("/v1/inventory", {"hosts": hosts, "instances": instances})
-        page = browser.new_page()
-        page.goto(berth.url)
-        sign_in(page, berth.token)
-        expect(page.locator("h1")).to_have_text("Fleet")
-        open_tab(page, "Neighbours")
+    berth = scratch.start_berth()
+    berth.patch("/v1/policy", {"seeking": {"label": MARKUP, "better": ["2"]}})
+    for instances in ([vm], []):
+        berth.put("/v1/inventory", {"hosts": hosts, "instances": instances})
+    page = browser.new_page()
+    page.goto(berth.url)
+    sign_in(page, berth.token)
+    expect(page.locator("h1")).to_have_text("Fleet")
+    open_tab(page, "Neighbours")
 
-        expect(figure(page, "HeteroScore")).to_have_text("0.222")
-        expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("100%")
-        expect(page.get_by_role("row").filter(has_text=BANK)).to_contain_text("1 of 1")
-        page.close()
+    expect(figure(page, "HeteroScore")).to_have_text("0.222")
+    expect(page.get_by_role("row").filter(has_text=MARKUP)).to_contain_text("100%")
+    expect(page.get_by_role("row").filter(has_text=BANK)).to_contain_text("1 of 1")
+    page.close()
 
 
 def test_a_banner_says_when_rules_are_not_enforced(page, berth):

@@ -46,7 +46,7 @@ def anchors(page):
 def cloudless():
     """A running Berth's API, and a way to run commands that can reach no service and no cloud."""
     with Scratch.open() as scratch:
-        state, clouds = scratch.home / "state", scratch.home / "clouds.yaml"
+        clouds = scratch.home / "clouds.yaml"
         clouds.write_text("clouds: {}\n")
         env = {"HOME": scratch.home, "OS_CLOUD": "none", "OS_CLIENT_CONFIG_FILE": clouds}
         env |= {"OS_CLIENT_SECURE_FILE": clouds, "BERTH_URL": scratch.url("prometheus")}
@@ -55,7 +55,7 @@ def cloudless():
             options = {"env": env, "cwd": scratch.home, "timeout": 120, "stdin": subprocess.DEVNULL}
             return subprocess.run([BERTH_BIN, *words], capture_output=True, text=True, **options)
 
-        yield scratch.serve(BERTH_BIN, "serve", "--state-dir", state, state=state), command
+        yield scratch.start_berth(), command
 
 
 @each_page

@@ -10,9 +10,9 @@ import uuid
 import bcrypt
 import pytest
 
-from harness.berth import Berth
+from harness.berth import serve
 from harness.paths import BERTH_BIN
-from harness.processes import Processes, free_ports, listens
+from harness.processes import Processes, free_ports
 from harness.waiting import wait_for
 
 HOUR, MIB = 3600, 2**20
@@ -123,12 +123,9 @@ class Stack:
         }
         lines = [f"{key} = {json.dumps(value)}" for key, value in options.items() if value is not None]
         (self.home / "berth.toml").write_text("\n".join(["[prometheus]", *lines, more]))
-        port = self.ports["berth"]
-        serve = ("serve", "--listen", f"127.0.0.1:{port}", "--state-dir", state, "--config", "berth.toml")
-        process = self.processes.start("berth", BERTH_BIN, *serve)
+        command = (BERTH_BIN, "serve", "--state-dir", state, "--config", "berth.toml")
         try:
-            self.processes.wait_until("berth", lambda: listens(port))
-            berth = Berth(f"http://127.0.0.1:{port}", (state / "admin.token").read_text().strip())
+            berth = serve(self.processes, "berth", self.ports["berth"], *command, state=state)
             hosts = [
                 {"uuid": each, "name": name, "vcpus": 2, "ram_mib": 8192} for name, each in HOSTS.items()
             ]
@@ -139,8 +136,7 @@ class Stack:
             berth.put("/v1/inventory", {"hosts": hosts, "instances": instances})
             yield berth
         finally:
-            process.terminate()
-            process.wait()
+            self.processes.stop("berth")
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,13 @@
 """Berth's API, in the words that the tests use."""
 
+import subprocess
 import uuid
 
 from keystoneauth1 import exceptions, session
 
 from harness.api import ApiError, Endpoint
+from harness.paths import BERTH_BIN
+from harness.processes import listens
 from harness.waiting import wait_for
 
 
@@ -20,12 +23,25 @@ def enemies(*projects, level="host", **others):
     return {"kind": "enemies", "level": level, "projects": [project.id for project in projects], **others}
 
 
+def serve(processes, name, port, *command, state, **options):
+    """Start a `berth serve` whose state folder is `state`, and return its API as soon as it listens."""
+    token = state / "admin.token"
+    processes.start(name, *command, "--listen", f"127.0.0.1:{port}", **options)
+    processes.wait_until(name, lambda: listens(port) and token.exists())
+    return Berth(f"http://127.0.0.1:{port}", token.read_text().strip())
+
+
 class Berth(Endpoint):
     """One address of Berth."""
 
     def __init__(self, url, token):
         super().__init__(session.Session(timeout=120), url, {"X-Auth-Token": token})
         self.token = token
+
+    def command(self, *words, limit_s=600, cwd=None):
+        """Run the command line against this address, with none of the developer's logins."""
+        options = {"env": {"BERTH_URL": self.url, "BERTH_TOKEN": self.token}, "timeout": limit_s, "cwd": cwd}
+        return subprocess.run([BERTH_BIN, *words], capture_output=True, text=True, **options)
 
     def readiness(self):
         """The body of /readyz, or {} from a replica that does not answer."""

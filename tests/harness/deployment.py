@@ -7,11 +7,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from harness.berth import Berth
+from harness.berth import serve
 from harness.lab import REPLICAS
 from harness.paths import BERTH_BIN
 from harness.postgres import Postgres
-from harness.processes import Processes, listens
+from harness.processes import Processes
 from harness.proxy import Proxy
 from harness.startup import PROXIED
 from harness.waiting import wait_for
@@ -37,10 +37,8 @@ class Replica:
     def start(self, *, ready=True):
         deployment, port = self._deployment, self._lab.ports[self.name]
         state = deployment.state / self.name
-        options = ("--listen", f"127.0.0.1:{port}", "--state-dir", state, "--config", deployment.config_file)
-        self._processes.start(self.name, BERTH_BIN, "serve", *options, env=deployment.env)
-        self._processes.wait_until(self.name, lambda: listens(port) and (state / "admin.token").exists())
-        self.api = Berth(self._lab.url(self.name), (state / "admin.token").read_text().strip())
+        command = (BERTH_BIN, "serve", "--state-dir", state, "--config", deployment.config_file)
+        self.api = serve(self._processes, self.name, port, *command, state=state, env=deployment.env)
         if ready:
             self.api.wait_ready()
 

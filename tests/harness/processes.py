@@ -75,6 +75,13 @@ class Processes:
     def log(self, name):
         return (self._logs / f"{name}.log").read_text(errors="replace")
 
+    def stop(self, name):
+        """SIGTERM, as systemd sends it. Returns the exit status."""
+        if not (process := self.find(name)):
+            return None
+        process.terminate()
+        return process.wait(120)
+
     def kill(self, name):
         """kill -9 of the process and all its descendants."""
         if not (process := self.find(name)):

@@ -5,8 +5,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness.berth import Berth
-from harness.processes import Processes, free_ports, listens
+from harness.berth import serve
+from harness.paths import BERTH_BIN
+from harness.processes import Processes, free_ports
 
 
 def run(*command, **options):
@@ -43,16 +44,14 @@ class Scratch:
 
     def serve(self, *command, state, **options):
         """Start a `berth serve` whose state folder is `state`, and return its API when it is ready."""
-        port = self.ports["berth"]
-        self.processes.start("berth", *command, "--listen", f"127.0.0.1:{port}", **options)
-        self.processes.wait_until("berth", lambda: listens(port) and (state / "admin.token").exists())
-        berth = Berth(self.url("berth"), (state / "admin.token").read_text().strip())
+        berth = serve(self.processes, "berth", self.ports["berth"], *command, state=state, **options)
         berth.wait_ready()
         return berth
 
+    def start_berth(self):
+        """The built Berth, following no cloud. Started again, it finds what it had stored."""
+        state = self.home / "state"
+        return self.serve(BERTH_BIN, "serve", "--state-dir", state, state=state)
+
     def stop(self, name):
-        """SIGTERM, as systemd sends it. Returns the exit status."""
-        if not (process := self.processes.find(name)):
-            return None
-        process.terminate()
-        return process.wait(120)
+        return self.processes.stop(name)
