@@ -46,8 +46,7 @@ def test_with_berth_killed_a_boot_fails_within_the_deadline_and_nothing_is_lost(
 
     # Nova's own work is in this figure too, and may be slow on a busy machine.
     assert time.monotonic() - started < 3 * SHIM_DEADLINE_S
-    for replica in deployment.replicas:
-        replica.start()
+    deployment.start_again()
     promise.check()
 
 
@@ -76,8 +75,7 @@ def test_promoting_a_synchronous_standby(deployment, promise):
     deployment.wait_ready()
     promise.check()
     deployment.stop()
-    for replica in deployment.replicas:
-        replica.start()
+    deployment.start_again()
     assert len(deployment.replicas[0].api.residents(promise.held)) == 1
 
 

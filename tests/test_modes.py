@@ -61,11 +61,8 @@ def test_a_scheduler_on_eventlet_enforces_and_reloads(cloud, berth, lab, deploym
     projects = cloud.projects(*"abcd")
     for project in projects:
         berth.set_rules(project, alone())
-    lab.restart_scheduler(eventlet=True)
-    try:
+    with lab.scheduler_on_eventlet():
         assert sorted(server.host for server in cloud.wait(cloud.start_together(projects))) == hosts
         deployment.stop()
         lab.configure_shim(mode="off")
         projects[0].boot()
-    finally:
-        lab.restart_scheduler()

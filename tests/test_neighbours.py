@@ -1,15 +1,12 @@
 """Preferred labels, lanes and the defence against seeking, through a real Nova."""
 
 import json
-import subprocess
 
-from harness.paths import BERTH_BIN
 from harness.waiting import wait_for
 
 
 def command(berth, *words):
-    line = [BERTH_BIN, *words, "--url", berth.url, "-f", "json"]
-    done = subprocess.run(line, env={"BERTH_TOKEN": berth.token}, capture_output=True, text=True, timeout=120)
+    done = berth.command(*words, "-f", "json")
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 

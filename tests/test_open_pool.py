@@ -32,11 +32,6 @@ def wait_until_granted(berth):
     wait_for("the scheduler to confirm its grant", granted)
 
 
-def restart(deployment):
-    for replica in deployment.replicas:
-        replica.start()
-
-
 def test_an_outage_lets_in_only_the_unprotected_even_after_a_restart(cloud, berth, lab, deployment, pool):
     bank, shop = cloud.projects("bank", "shop")
     introduce(berth, shop)
@@ -53,7 +48,7 @@ def test_an_outage_lets_in_only_the_unprotected_even_after_a_restart(cloud, bert
     assert {server.host for server in cloud.wait(allowed)} <= set(pool)
     cloud.wait(refused, "ERROR")
 
-    restart(deployment)
+    deployment.start_again()
     berth.catch_up(cloud)
     assert not broken_rules(cloud, {bank: [alone()]})
 
@@ -83,16 +78,13 @@ def test_a_scheduler_on_eventlet_uses_the_pool_and_hands_its_grant_back(
 ):
     shop = cloud.project("shop")
     introduce(berth, shop)
-    lab.restart_scheduler(eventlet=True)
-    try:
+    with lab.scheduler_on_eventlet():
         shop.boot()
         wait_until_granted(berth)
         deployment.stop()
         assert shop.boot().host in pool
-        restart(deployment)
+        deployment.start_again()
 
         lab.configure_shim(on_outage="refuse", state_dir=tmp_path / "grant", sync_interval=0.3)
         wait_for("the grant to be handed back", lambda: not berth.get("/v1/open-pool")["schedulers"])
         berth.catch_up(cloud)
-    finally:
-        lab.restart_scheduler()

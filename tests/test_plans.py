@@ -3,14 +3,12 @@
 import collections
 import functools
 import json
-import subprocess
 
 import pytest
 
 from harness.berth import alone
 from harness.checker import broken_rules, over_capacity
 from harness.cloud import together
-from harness.paths import BERTH_BIN
 from harness.proxy import Reply
 from harness.waiting import wait_for
 
@@ -120,9 +118,7 @@ def test_a_rebalance_repairs_a_rule_and_rechecks_each_step(cloud, berth):
     assert not any(server.migrations() for server in servers)
 
     cloud.use([first, second, third])
-    command = [BERTH_BIN, "plans", "apply", plan["id"], "--wait", "-f", "json"]
-    env = {"BERTH_URL": berth.url, "BERTH_TOKEN": berth.token}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    done = berth.command("plans", "apply", plan["id"], "--wait", "-f", "json")
     assert (done.returncode, json.loads(done.stdout)["state"]) == (0, "done"), done.stderr
     assert not broken_rules(cloud, {bank: [alone()]})
 

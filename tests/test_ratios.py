@@ -1,13 +1,11 @@
 """Berth sets allocation ratios in a real Placement, and puts back what it found."""
 
 import json
-import subprocess
 import threading
 import time
 
 import pytest
 
-from harness.paths import BERTH_BIN
 from harness.waiting import wait_for
 
 HOUR = 3600
@@ -70,11 +68,6 @@ def report(cloud, berth, host, servers, shares, ending_ago=3 * HOUR):
 QUIET_DAYS = [0.1] * 3 * 288
 
 
-def command(berth, *arguments):
-    env = {"BERTH_URL": berth.url, "BERTH_TOKEN": berth.token}
-    return subprocess.run([BERTH_BIN, "ratios", *arguments], env=env, capture_output=True, text=True)
-
-
 @pytest.fixture
 def host(cloud):
     """The only enabled host, at 1:1."""
@@ -114,7 +107,7 @@ def test_quiet_samples_raise_both_ratios_and_rising_ones_lower_them(cloud, host,
 
     cloud.delete(servers)
     berth.catch_up(cloud)
-    assert command(berth, "restore").returncode == 0
+    assert berth.command("ratios", "restore").returncode == 0
     assert [ratio(cloud, host, name) for name in raised] == [1.0, 1.0]
 
 
@@ -170,11 +163,13 @@ def test_a_ratio_that_nova_compute_overwrites_is_reported_and_left_alone(cloud, 
 
     overwritten = wait_for("the report", lambda: shown(berth, host)["cpu"]["overwritten"])
     assert overwritten == {"written": 2.0, "found": 4.0, "remove_option": "cpu_allocation_ratio"}
-    assert f"{host.name}: overwritten; remove `cpu_allocation_ratio`" in command(berth, "list").stderr
+    assert (
+        f"{host.name}: overwritten; remove `cpu_allocation_ratio`" in berth.command("ratios", "list").stderr
+    )
     wait_for_passes(berth)
     assert ratio(cloud, host) == 4.0
 
-    assert command(berth, "resume", host.name).returncode == 0
+    assert berth.command("ratios", "resume", host.name).returncode == 0
     assert ratio(cloud, host) == 2.0
 
 
@@ -221,7 +216,7 @@ def test_restore_lists_a_host_that_is_too_full_and_finishes_when_it_has_room(clo
     server = quiet.project.boot(cloud.flavor(vcpus=2))
     berth.catch_up(cloud)
 
-    restore = command(berth, "restore", "-f", "json")
+    restore = berth.command("ratios", "restore", "-f", "json")
 
     (left,) = json.loads(restore.stdout)["hosts"]
     assert (restore.returncode, left["name"], left["cpu"]["too_full"]) == (7, host.name, True)
@@ -232,4 +227,4 @@ def test_restore_lists_a_host_that_is_too_full_and_finishes_when_it_has_room(clo
     report(cloud, berth, host, [quiet], [0.1] * 12, ending_ago=0)
     assert shown(berth, host)["cpu"]["advised"] > 1.5
     assert cloud.inventories(host) == found
-    assert command(berth, "restore").returncode == 0
+    assert berth.command("ratios", "restore").returncode == 0

@@ -98,6 +98,11 @@ class Deployment:
         for replica in self.replicas:
             replica.kill()
 
+    def start_again(self):
+        """After `stop`, on the same database."""
+        for replica in self.replicas:
+            replica.start()
+
     def wait_ready(self):
         for replica in self.replicas:
             replica.api.wait_ready()

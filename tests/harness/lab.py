@@ -188,6 +188,14 @@ class Lab:
         finally:
             self.restart_scheduler()
 
+    @contextlib.contextmanager
+    def scheduler_on_eventlet(self):
+        self.restart_scheduler(eventlet=True)
+        try:
+            yield
+        finally:
+            self.restart_scheduler()
+
     def restart_scheduler(self, **options):
         self.processes.kill("scheduler")
         started = self.schedulers_started()
