@@ -13,8 +13,7 @@ ASKED_FIRST = "Berth was asked first, and found the candidates itself."
 @pytest.fixture
 def asking_first(cloud, lab):
     """A new scheduler, so that every worker starts with the option on."""
-    lab.configure_shim(ask_first=True)
-    lab.restart_scheduler()
+    lab.restart_shim(ask_first=True)
 
 
 def paths(berth, server):

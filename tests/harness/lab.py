@@ -178,6 +178,11 @@ class Lab:
 
         wait_for("the scheduler to reload", reloaded)
 
+    def restart_shim(self, **options):
+        """`configure_shim` by a new scheduler, for an option that each worker must have from its start."""
+        self._write_shim_settings(options)
+        self.restart_scheduler()
+
     @contextlib.contextmanager
     def scheduler_with(self, shim, nova_conf=None):
         """Run a scheduler on the shim that is installed in a folder, and perhaps on another nova.conf."""
