@@ -5,9 +5,6 @@ import uuid
 import pytest
 
 from harness.berth import alone
-from harness.waiting import wait_for
-
-ASKED_FIRST = "Berth was asked first, and found the candidates itself."
 
 
 @pytest.fixture
@@ -16,41 +13,31 @@ def asking_first(cloud, lab):
     lab.restart_shim(ask_first=True)
 
 
-def paths(berth, server):
-    """Oldest first."""
-    return ["first" if ASKED_FIRST in each["notes"] else "ordinary" for each in berth.decisions(server)][::-1]
-
-
 def test_it_keeps_rules_zones_and_groups_and_falls_back_when_nova_objects(cloud, berth, asking_first):
     a, b, c = cloud.use(3)
     bank, shop = cloud.projects("bank", "shop")
     berth.set_rules(bank, alone())
     cloud.label("zone", east=[b, c])
     berth.catch_up(cloud)
-    wait_until_berth_sees_enabled(berth, 3)
+    berth.wait_for_hosts_in_service(3)
 
     first = bank.boot(zone="east")
-    assert (first.host, paths(berth, first)) == (b, ["first"])
+    assert (first.host, berth.paths(first)) == (b, ["first"])
     berth.catch_up(cloud)
 
     group = shop.server_group("anti-affinity")
     pair = cloud.wait(shop.start_boot(count=2, hints={"group": group}))
     assert {server.host for server in pair} == {a, c}
-    assert sorted(paths(berth, server)[0] for server in pair) == ["first", "ordinary"]
+    assert sorted(berth.paths(server)[0] for server in pair) == ["first", "ordinary"]
     berth.catch_up(cloud)
 
     # Berth does not know what ComputeCapabilitiesFilter will say.
     picky = shop.boot(cloud.flavor(specs={"capabilities:host": f"s== {c.name}"}))
-    assert (picky.host, paths(berth, picky)) == (c, ["first", "ordinary"])
+    assert (picky.host, berth.paths(picky)) == (c, ["first", "ordinary"])
     assert berth.decisions(picky)[1]["hold"]["state"] == "released"
     berth.wait_for_no_holds()
 
     refused = shop.boot(
         cloud.flavor(specs={f"trait:CUSTOM_{uuid.uuid4().hex.upper()}": "required"}), expect="ERROR"
     )
-    assert paths(berth, refused) == []
-
-
-def wait_until_berth_sees_enabled(berth, count):
-    question = {"project": "anybody", "vcpus": 1, "ram_mib": 1}
-    wait_for("the enabled hosts", lambda: berth.post("/v1/what-if", question)["lawful_hosts"] == count)
+    assert berth.paths(refused) == []

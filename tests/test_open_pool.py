@@ -8,14 +8,19 @@ from harness.waiting import wait_for
 
 
 @pytest.fixture
-def pool(cloud, berth, lab, tmp_path):
+def shim(tmp_path):
+    return {"on_outage": "open_pool", "state_dir": tmp_path / "grant", "sync_interval": 0.3, "deadline": 3}
+
+
+@pytest.fixture
+def pool(cloud, berth, lab, shim):
     """The first two of four hosts, which any boot would otherwise prefer. The scheduler has two workers."""
     hosts = cloud.use(4)[:2]
     cloud.label("pool", open=hosts)
     berth.catch_up(cloud)
     (aggregate,) = berth.get(f"/v1/hosts/{hosts[0].uuid}")["aggregates"]
     berth.put("/v1/policy", {"open_pool": aggregate})
-    lab.configure_shim(on_outage="open_pool", state_dir=tmp_path / "grant", sync_interval=0.3, deadline=3)
+    lab.configure_shim(**shim)
     return hosts
 
 
@@ -50,6 +55,33 @@ def test_an_outage_lets_in_only_the_unprotected_even_after_a_restart(cloud, bert
 
     deployment.start_again()
     berth.catch_up(cloud)
+    assert not broken_rules(cloud, {bank: [alone()]})
+
+
+@pytest.mark.slow
+def test_asking_first_falls_back_on_the_pool_and_asks_again_after(cloud, berth, lab, deployment, shim, pool):
+    lab.restart_shim(**shim, ask_first=True)
+    bank, shop = cloud.projects("bank", "shop")
+    introduce(berth, shop)
+    berth.set_rules(bank, alone())
+    berth.wait_for_hosts_in_service(4)
+    protected = bank.boot()
+    assert protected.host not in pool
+    assert berth.paths(protected) == ["first"]
+    wait_until_granted(berth)
+
+    deployment.stop()
+    logged = len(lab.processes.log("scheduler"))
+    allowed, refused = cloud.wait(shop.start_boot(count=2)), bank.boot(expect="ERROR")
+
+    assert {server.host for server in allowed} <= set(pool)
+    log = lab.processes.log("scheduler")[logged:]
+    assert log.count("taking the ordinary path") == 2, "each request tried to ask first"
+    assert refused.host is None
+
+    deployment.start_again()
+    berth.catch_up(cloud)
+    assert berth.paths(shop.boot()) == ["first"]
     assert not broken_rules(cloud, {bank: [alone()]})
 
 

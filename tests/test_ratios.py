@@ -163,9 +163,8 @@ def test_a_ratio_that_nova_compute_overwrites_is_reported_and_left_alone(cloud, 
 
     overwritten = wait_for("the report", lambda: shown(berth, host)["cpu"]["overwritten"])
     assert overwritten == {"written": 2.0, "found": 4.0, "remove_option": "cpu_allocation_ratio"}
-    assert (
-        f"{host.name}: overwritten; remove `cpu_allocation_ratio`" in berth.command("ratios", "list").stderr
-    )
+    listed = berth.command("ratios", "list")
+    assert f"{host.name}: overwritten; remove `cpu_allocation_ratio`" in listed.stderr
     wait_for_passes(berth)
     assert ratio(cloud, host) == 4.0
 

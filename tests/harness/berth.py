@@ -10,6 +10,8 @@ from harness.paths import BERTH_BIN
 from harness.processes import listens
 from harness.waiting import wait_for
 
+ASKED_FIRST = "Berth was asked first, and found the candidates itself."
+
 
 def alone(level="host"):
     return {"kind": "alone", "level": level}
@@ -84,6 +86,11 @@ class Berth(Endpoint):
         """Newest first."""
         return self.get("/v1/decisions", instance=server.id)["decisions"]
 
+    def paths(self, server):
+        """Whether each of the server's decisions was asked "first" or was "ordinary". Oldest first."""
+        decisions = reversed(self.decisions(server))
+        return ["first" if ASKED_FIRST in each["notes"] else "ordinary" for each in decisions]
+
     def why_refused(self, server):
         """The rejections of the server's latest decision, which must have found no host."""
         decision = self.decisions(server)[0]
@@ -101,6 +108,9 @@ class Berth(Endpoint):
 
     def hosts_of(self, server, hosts):
         return {host for host in hosts if server.id in self.residents(host)}
+
+    def wait_for_hosts_in_service(self, count):
+        wait_for("Berth to see the hosts", lambda: self.get("/v1/reserve")["hosts_in_service"] == count)
 
     def wait_for_no_holds(self):
         def none():
