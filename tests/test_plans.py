@@ -12,6 +12,12 @@ from harness.cloud import together
 from harness.proxy import Reply
 from harness.waiting import wait_for
 
+FORGOTTEN = pytest.mark.xfail(
+    reason="Nova refuses a host of another cell with a 400, and Berth remembers only the moves it accepted",
+    raises=AssertionError,
+    strict=True,
+)
+
 
 def drain(cloud, berth, *hosts, **approval):
     plan = berth.post("/v1/plans", {"drain": [host.uuid for host in hosts]})
@@ -111,7 +117,7 @@ def test_a_rebalance_repairs_a_rule_and_rechecks_each_step(cloud, berth):
     assert [(each["violations"], len(plan["moves"])) for each in plan["gain"].values()] == [(1, 1), (0, 1)]
 
     cloud.use([first])
-    wait_for("Berth to see that", lambda: berth.get("/v1/reserve")["hosts_in_service"] == 1)
+    berth.wait_for_hosts_in_service(1)
     apply(cloud, berth, plan)
 
     assert "can no longer be made" in ended(berth, plan, "failed")["error"]
@@ -165,6 +171,31 @@ def test_a_drain_stays_in_its_cell_and_leaves_hard_affinity_and_locked_vms(cloud
     assert (tied.host, tied.migrations()[0]["status"]) == (source, "error"), "Nova cannot move it either"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", [pytest.param("another cell", marks=FORGOTTEN), "a broken host"])
+def test_a_failed_move_from_an_unknown_cell_rules_out_the_destinations_cell(cloud, berth, lab, cause):
+    source, *near = cloud.hosts[:3]
+    far = cloud.hosts[8:]
+    tried, other = (far, near[0]) if cause == "another cell" else (near, far[0])
+    cloud.use([source, *tried, other])
+    shop = cloud.project("shop")
+    # Berth learns cells from scheduling rounds, and a forced boot has none.
+    shop.boot(forced_onto=source)
+    *_, gone = cloud.wait([server for host in (*tried, other) for server in shop.start_boot(on=host)])
+    # A plan takes an empty host last.
+    gone.delete()
+    berth.catch_up(cloud)
+    if cause == "a broken host":
+        for host in tried:
+            lab.set_fault(host, "precheck", "fail")
+
+    (failed,) = ended(berth, drain(cloud, berth, source), "failed")["moves"]
+
+    assert failed["to"] in {host.uuid for host in tried}
+    plan = berth.post("/v1/plans", {"drain": [source.uuid]})
+    assert [move["to"] for move in plan["moves"]] == [other.uuid], failed
+
+
 @pytest.fixture
 def with_reserve(berth):
     yield lambda **reserve: berth.patch("/v1/policy", {"reserves": [reserve]})
@@ -176,7 +207,7 @@ def test_a_reserve_refuses_a_boot_and_takes_a_fenced_hosts_vm(cloud, berth, with
     bank, shop = cloud.projects("bank", "shop")
     berth.set_rules(bank, alone())
     with_reserve(hosts=1)
-    wait_for("Berth to see the hosts", lambda: berth.get("/v1/reserve")["hosts_in_service"] == 2)
+    berth.wait_for_hosts_in_service(2)
     server = bank.boot()
     (standby,) = set(hosts) - {server.host}
 
