@@ -1,4 +1,4 @@
-"""The agent's cost and its effect: `python tests/bench_agent.py [cost|wait]`. docs/agent.md has the figures.
+"""The agent's cost and its effect. docs/agent.md has the figures.
 
 The guests are ordinary processes, described to the real agent by status files like libvirt's.
 """
@@ -6,7 +6,6 @@ The guests are ordinary processes, described to the real agent by status files l
 import os
 import statistics
 import subprocess
-import sys
 import time
 import uuid
 from pathlib import Path
@@ -23,8 +22,8 @@ print(flush=True); time.sleep(900)"""
 BUSY = "print(flush=True)\nwhile True: pass"
 
 
-def populate(scratch, guests, stack):
-    """`guests` are (program, level). Returns the host and their processes."""
+def populate(scratch, guests, children):
+    """`guests` are (program, level). Returns the host, and adds their processes to `children`."""
     host = Hypervisor(scratch, "h1")
     berth = scratch.start_berth()
     instances = []
@@ -35,7 +34,7 @@ def populate(scratch, guests, stack):
         child = subprocess.Popen(
             [*command, "-uuid", instance], stdout=subprocess.PIPE, start_new_session=True
         )
-        stack.append(child)
+        children.append(child)
         child.stdout.readline()
         os.sched_setaffinity(child.pid, BOTH)
         vcpu = psutil.Process(child.pid).threads()[-1].id
@@ -87,13 +86,13 @@ def wait(scratch, children):
         print(f"{command}: it waits {waits:.1%} of the time. Other programs took {others:.1%} of the CPUs")
 
 
-if __name__ == "__main__":
-    for name in sys.argv[1:] or ["cost", "wait"]:
-        started = []
+def agent():
+    for measure in (cost, wait):
+        children = []
         with Scratch.open() as scratch:
             try:
-                {"cost": cost, "wait": wait}[name](scratch, started)
+                measure(scratch, children)
             finally:
-                for child in started:
+                for child in children:
                     child.kill()
                     child.wait()
