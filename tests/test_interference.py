@@ -8,11 +8,10 @@ import sys
 
 import pytest
 
-from harness.paths import BERTH_BIN, ROOT
+from harness.paths import BERTH_BIN, MEASURED
 from harness.scratch import run
 from harness.waiting import wait_for
 
-MEASURED = ROOT / "service/sim/src/interference/measured.csv"
 REFERENCES = ["cache-references", "branches", "LLC-loads", "LLC-stores"]
 MISSES = ["cache-misses", "branch-misses", "LLC-load-misses", "LLC-store-misses"]
 MEANS = [-6.079, -2.049, -6.448, -8.734, -2.051, -3.796, -2.083, -1.857]
