@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 from harness.berth import alone
-from harness.deployment import BERTH_BIN
 from harness.hypervisor import BOTH, CPU_LIST, CPUS, Hypervisor
 from harness.waiting import wait_for
 
@@ -30,8 +29,7 @@ class Site:
         self.start_berth()
 
     def start_berth(self):
-        state = self._scratch.home / "state"
-        self.berth = self._scratch.serve(BERTH_BIN, "serve", "--state-dir", state, state=state)
+        self.berth = self._scratch.start_berth()
 
     def host(self, name, *, hook):
         host = self._stack.enter_context(contextlib.closing(Hypervisor(self._scratch, name)))

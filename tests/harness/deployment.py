@@ -2,20 +2,20 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 import tempfile
 from pathlib import Path
 
-from harness.berth import Berth
-from harness.lab import PROXIED, REPLICAS, ROOT
+from harness.berth import serve
+from harness.lab import REPLICAS
+from harness.paths import BERTH_BIN
 from harness.postgres import Postgres
-from harness.processes import Processes, listens
+from harness.processes import Processes
 from harness.proxy import Proxy
+from harness.startup import PROXIED
 from harness.waiting import wait_for
 
-BERTH_BIN = Path(os.environ.get("BERTH_BIN", ROOT / "target/debug/berth")).absolute()
 CONFIG = {"cloud": {"sync_interval_s": 1}}
 # The first call of each kind of read, for `wait_for_reads`.
 CHANGES = r"/servers/detail(?!.*marker=).*changes-since="
@@ -37,10 +37,8 @@ class Replica:
     def start(self, *, ready=True):
         deployment, port = self._deployment, self._lab.ports[self.name]
         state = deployment.state / self.name
-        options = ("--listen", f"127.0.0.1:{port}", "--state-dir", state, "--config", deployment.config_file)
-        self._processes.start(self.name, BERTH_BIN, "serve", *options, env=deployment.env)
-        self._processes.wait_until(self.name, lambda: listens(port) and (state / "admin.token").exists())
-        self.api = Berth(self._lab.url(self.name), (state / "admin.token").read_text().strip())
+        command = (BERTH_BIN, "serve", "--state-dir", state, "--config", deployment.config_file)
+        self.api = serve(self._processes, self.name, port, *command, state=state, env=deployment.env)
         if ready:
             self.api.wait_ready()
 
@@ -99,6 +97,11 @@ class Deployment:
     def stop(self):
         for replica in self.replicas:
             replica.kill()
+
+    def start_again(self):
+        """After `stop`, on the same database."""
+        for replica in self.replicas:
+            replica.start()
 
     def wait_ready(self):
         for replica in self.replicas:
