@@ -84,7 +84,7 @@ test-novas:
 
 bench: packages $(VENV)
 	@scripts/packages.sh wrk
-	cargo build --locked --release --bin berth
+	cargo build --locked --release --bin berth --bin berth-agent
 	cd tests && BERTH_BIN=../target/release/berth ../$(BIN)/python -m bench $(ONLY)
 
 test-cloud: prepare

@@ -20,7 +20,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Berth has not completed a read of the cloud for five minutes."}
       - alert: BerthCannotDecide
-        expr: max(berth_database_up) == 0 or absent(berth_database_up)
+        expr: max(berth_ready) == 0 or absent(berth_ready)
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "No replica can decide, so boots and moves fail."}
@@ -52,7 +52,7 @@ groups:
         annotations: {summary: "A scheduler has yet to learn some rules, and could break them in an outage. See /v1/open-pool."}
       # Only the leader has this metric, and only after its first pass.
       - alert: BerthRatioLoopBehind
-        expr: min(berth_ratio_pass_age_seconds) > 600 or (absent(berth_ratio_pass_age_seconds) and max(berth_database_up) == 1)
+        expr: min(berth_ratio_pass_age_seconds) > 600 or (absent(berth_ratio_pass_age_seconds) and max(berth_ready) == 1)
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Berth is not planning ratios."}

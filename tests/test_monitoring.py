@@ -20,8 +20,8 @@ PANELS = json.loads((ROOT / "config/grafana.json").read_text())["panels"]
 
 # Series in promtool's notation, a sample a minute.
 HEALTHY = {
-    'berth_database_up{instance="a"}': "1x90",
-    'berth_database_up{instance="b"}': "1x90",
+    'berth_ready{instance="a"}': "1x90",
+    'berth_ready{instance="b"}': "1x90",
     "berth_enforcing": "1x90",
     "berth_rules": "3x90",
     "berth_violations": "0x90",
@@ -42,7 +42,7 @@ TROUBLES = [
     ({"berth_holds_overdue": "0 1x90"}, "BerthHoldOverdue", 1),
     ({"berth_unlabelled_hosts": "2x90"}, "BerthUnlabelledHosts", 30),
     ({"berth_sync_age_seconds": "0+60x90"}, "BerthSyncBehind", 6),
-    ({series: "0x90" for series in HEALTHY if "database" in series}, "BerthCannotDecide", 1),
+    ({series: "0x90" for series in HEALTHY if "ready" in series}, "BerthCannotDecide", 1),
     (dict.fromkeys(HEALTHY, "_"), "BerthCannotDecide", 1),
     ({"berth_enforcing": "0x90"}, "BerthRulesNotEnforced", 15),
     ({"berth_rules_pending": "1x90"}, "BerthRulesPending", 15),
@@ -63,7 +63,7 @@ TROUBLES = [
 ]
 HARMLESS = [
     {},
-    {'berth_database_up{instance="b"}': "0x90"},
+    {'berth_ready{instance="b"}': "0x90"},
     {"berth_enforcing": "0x90", "berth_rules": "0x90"},
     {'berth_ratio_writes_total{outcome="failed"}': "0 1x90"},
     {'berth_ratio_hosts{resource="cpu",status="no_samples"}': "9x90"},

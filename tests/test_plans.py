@@ -12,12 +12,6 @@ from harness.cloud import together
 from harness.proxy import Reply
 from harness.waiting import wait_for
 
-FORGOTTEN = pytest.mark.xfail(
-    reason="Nova refuses a host of another cell with a 400, and Berth remembers only the moves it accepted",
-    raises=AssertionError,
-    strict=True,
-)
-
 
 def drain(cloud, berth, *hosts, **approval):
     plan = berth.post("/v1/plans", {"drain": [host.uuid for host in hosts]})
@@ -172,8 +166,8 @@ def test_a_drain_stays_in_its_cell_and_leaves_hard_affinity_and_locked_vms(cloud
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cause", [pytest.param("another cell", marks=FORGOTTEN), "a broken host"])
-def test_a_failed_move_from_an_unknown_cell_rules_out_the_destinations_cell(cloud, berth, lab, cause):
+@pytest.mark.parametrize("cause", ["another cell", "a broken host"])
+def test_the_plan_after_a_failed_move_from_an_unknown_cell_keeps_to_that_cell(cloud, berth, lab, cause):
     source, *near = cloud.hosts[:3]
     far = cloud.hosts[8:]
     tried, other = (far, near[0]) if cause == "another cell" else (near, far[0])
@@ -193,7 +187,8 @@ def test_a_failed_move_from_an_unknown_cell_rules_out_the_destinations_cell(clou
 
     assert failed["to"] in {host.uuid for host in tried}
     plan = berth.post("/v1/plans", {"drain": [source.uuid]})
-    assert [move["to"] for move in plan["moves"]] == [other.uuid], failed
+    usable = {other.uuid} if cause == "another cell" else {host.uuid for host in tried} - {failed["to"]}
+    assert {move["to"] for move in plan["moves"]} == usable, failed
 
 
 @pytest.fixture

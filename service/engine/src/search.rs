@@ -176,8 +176,18 @@ impl Eq for Rank {}
 pub(crate) fn all(round: &Round, lawful: impl Fn(usize) -> bool) -> Vec<Rank> {
     let mut walker = Walker::new(round, lawful, None);
     let _ = walker.branch(Tree::ROOT);
-    walker.kept.sort_unstable_by(|a, b| b.cmp(a));
-    walker.kept
+    // As whole numbers they sort several times faster. `found` is also the place in `kept`.
+    let key = |rank: &Rank| u128::from(!in_order(rank.merit)) << 64 | rank.found as u128;
+    let mut keys: Vec<u128> = walker.kept.iter().map(key).collect();
+    keys.sort_unstable();
+    keys.into_iter().map(|key| walker.kept[key as u64 as usize]).collect()
+}
+
+/// Bits that compare as the number does.
+fn in_order(number: f64) -> u64 {
+    // Adding zero turns -0 into 0.
+    let bits = (number + 0.0).to_bits();
+    if bits >> 63 == 0 { bits | 1 << 63 } else { !bits }
 }
 
 /// The first of [`all`], for a request with no earlier rounds.

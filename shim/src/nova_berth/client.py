@@ -2,9 +2,7 @@
 
 import functools
 import json
-import queue
 import re
-import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any
 import urllib3
 from oslo_log import log as logging
 
+from nova_berth.callers import Callers
 from nova_berth.conf import CONF
 
 LOG = logging.getLogger(__name__)
@@ -44,7 +43,9 @@ class Client:
     """Safe to share between threads, native or green."""
 
     def __init__(self, ca_file: str | None) -> None:
-        self._pool = urllib3.PoolManager(maxsize=64, retries=False, ca_certs=ca_file)
+        self._pools = urllib3.PoolManager(num_pools=1000, maxsize=64, ca_certs=ca_file)
+        self._routes: dict[str, tuple[urllib3.HTTPConnectionPool, str]] = {}
+        self._callers = Callers()
         self._live: str | None = None
 
     def decide(self, question: dict[str, Any], deadline_s: float, *, retry: bool) -> Decision:
@@ -75,17 +76,11 @@ class Client:
 
     def post(self, path: str, body: dict[str, Any], timeout_s: float) -> Any:
         """A call that no request waits for, to the first replica that takes it."""
-        headers = {"Content-Type": "application/json", "X-Auth-Token": _token()}
+        token = _token()
         failures: dict[str, str] = {}
         for url in sorted(CONF.berth.urls, key=lambda url: url != self._live):
             try:
-                response = self._pool.request(
-                    "POST",
-                    f"{url.rstrip('/')}/v1/{path}",
-                    body=json.dumps(body).encode(),
-                    headers=headers,
-                    timeout=timeout_s,
-                )
+                response = self._send(url, path, token, body, timeout_s)
             except urllib3.exceptions.HTTPError as error:
                 failures[url] = str(error)
                 continue
@@ -95,34 +90,30 @@ class Client:
         raise OutageError(failures)
 
     def _attempt(self, url: str, token: str, question: dict[str, Any], budget_s: float) -> Decision:
-        # Socket timeouts bound neither a name lookup nor a reply that trickles in, so a thread calls.
-        outcomes: queue.Queue[Decision | Exception] = queue.Queue()
-
-        def call() -> None:
-            try:
-                outcomes.put(self._post(url, token, question, budget_s))
-            except Exception as error:
-                outcomes.put(error)
-
-        threading.Thread(target=call, name="berth-call", daemon=True).start()
         try:
-            outcome = outcomes.get(timeout=budget_s)
-        except queue.Empty:
-            raise OutageError(f"no answer in {budget_s:.1f} s") from None
-        if isinstance(outcome, Decision):
-            return outcome
-        if isinstance(outcome, InvalidRequestError | OutageError):
-            raise outcome
-        raise OutageError(f"{type(outcome).__name__}: {outcome}")
+            return self._callers.run(lambda: self._ask(url, token, question, budget_s), budget_s)
+        except (InvalidRequestError, OutageError):
+            raise
+        except Exception as error:
+            raise OutageError(f"{type(error).__name__}: {error}") from None
 
-    def _post(self, url: str, token: str, question: dict[str, Any], budget_s: float) -> Decision:
-        response = self._pool.request(
+    def _send(self, url: str, path: str, token: str, body: dict[str, Any], timeout_s: float) -> Any:
+        if url not in self._routes:
+            self._routes[url] = self._pools.connection_from_url(url), urllib3.util.parse_url(url).path or ""
+        pool, prefix = self._routes[url]
+        return pool.urlopen(
             "POST",
-            f"{url.rstrip('/')}/v1/decisions",
-            body=json.dumps({**question, "wait_ms": int(budget_s * WAIT_SHARE * 1000)}).encode(),
+            f"{prefix.rstrip('/')}/v1/{path}",
+            body=json.dumps(body).encode(),
             headers={"Content-Type": "application/json", "X-Auth-Token": token},
-            timeout=budget_s,
+            retries=False,
+            redirect=False,
+            timeout=timeout_s,
         )
+
+    def _ask(self, url: str, token: str, question: dict[str, Any], budget_s: float) -> Decision:
+        question = {**question, "wait_ms": int(budget_s * WAIT_SHARE * 1000)}
+        response = self._send(url, "decisions", token, question, budget_s)
         if response.status != 200:
             error = InvalidRequestError if response.status in INVALID_REQUEST else OutageError
             raise error(f"HTTP {response.status}: {response.data[:500]!r}")
@@ -141,7 +132,7 @@ def _token() -> str:
     token: str = CONF.berth.token or ""
     if not token and CONF.berth.token_file:
         try:
-            token = Path(CONF.berth.token_file).read_text(encoding="utf-8-sig", errors="replace").strip()
+            token = Path(CONF.berth.token_file).read_bytes().decode("utf-8-sig", errors="replace").strip()
         except OSError as error:
             raise OutageError(f"cannot read [berth] token_file: {error}") from error
     # Checked here because the HTTP library's own complaint would quote the secret.

@@ -56,7 +56,7 @@ def of_hosts(hosts: list[HostState]) -> dict[str, Any]:
     cell = hosts[0].cell_uuid
     facts = {}
     for host in hosts:
-        pools = host.pci_stats.pools if host.pci_stats else ()
+        pools = () if host.pci_stats is None else host.pci_stats.pools
         if host.failed_builds or host.num_io_ops or pools or host.cell_uuid != cell:
             known = {
                 "failed_builds": host.failed_builds,
@@ -89,12 +89,14 @@ def _version() -> str:
 
 def claims_nested_providers(hosts: list[HostState]) -> bool:
     """Whether the request takes anything but shared disk from a provider other than the host itself."""
-    return any(
-        provider != host.uuid and claim["resources"].keys() != {"DISK_GB"}
-        for host in hosts
-        for candidate in host.allocation_candidates[:1]
-        for provider, claim in candidate["allocations"].items()
-    )
+    for host in hosts:
+        if not host.allocation_candidates:
+            continue
+        claims = host.allocation_candidates[0]["allocations"]
+        for provider in claims:
+            if provider != host.uuid and claims[provider]["resources"].keys() != {"DISK_GB"}:
+                return True
+    return False
 
 
 def is_move(spec: objects.RequestSpec) -> bool:

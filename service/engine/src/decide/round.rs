@@ -20,7 +20,7 @@ use crate::ids::{CellId, DecisionId};
 use crate::interference::Guest;
 use crate::isolation::Depth;
 use crate::isolation::tenancy::{Clash, Stay};
-use crate::isolation::tenants::Tenant;
+use crate::isolation::tenants::{Sieve, Tenant};
 use crate::pinning::{self, Newcomers};
 use crate::score::Scorer;
 use crate::steering::Steering;
@@ -54,6 +54,7 @@ pub(crate) struct Round<'a> {
     own_loads: HashMap<usize, HeldLoads>,
     facts: HashMap<usize, HostFacts>,
     own_holds: Vec<DecisionId>,
+    foes: Option<Vec<Sieve>>,
 }
 
 /// Each rack and zone is judged once a round, however many of its hosts are. Empty if nobody has a
@@ -112,6 +113,7 @@ impl<'a> Round<'a> {
             volume: Usage::volume_of(&request.size),
             mix: fleet.index.flavors.mix(&request.size, fleet.index.tree[Tree::ROOT].physical),
             mean_age_s: fleet.index.mean_age_s(request.now),
+            foes: tenant.foes(),
             tenant,
             hold,
             placed,
@@ -243,6 +245,10 @@ impl<'a> Round<'a> {
             }
         }
         let wider = named().map(|domain| self.clash_in(domain, verdicts));
+        let is_clear = self.foes.as_ref().is_some_and(|foes| host.tenancy.is_clear_of(foes));
+        if is_clear && verdicts.0.is_empty() {
+            return capped;
+        }
         let own = std::iter::once_with(|| host.tenancy.clash(&self.tenant, tenants));
         let mut found: Option<Clash> = None;
         for clash in wider.chain(own).flatten() {

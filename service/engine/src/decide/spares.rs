@@ -3,7 +3,7 @@
 //! A spare is held like a first choice, so it can stand in another request's way. Those that block
 //! nobody come first, and the others are taken only if there is plenty or nobody is contending.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::round::Round;
 use super::{Call, Pause};
@@ -70,16 +70,17 @@ pub(super) fn choose(
     let total = call.count + round.placed.values().sum::<u32>();
     // Nova retries within a cell.
     let cells: BTreeSet<_> = taken.iter().map(|at| round.cell(*at)).collect();
-    let mut choices: Vec<(bool, bool, Intrusion, usize)> = (ranked.iter().copied())
-        .filter(|at| !taken.contains(at) && cells.contains(&round.cell(*at)))
-        .map(|at| (is_failing(round, at), round.steering.strays_to(at), picker.intrusion(at), at))
-        .collect();
-    choices.sort_by_key(|(failing, strays, intrusion, _)| (*failing, *strays, *intrusion));
+    let mut choices: BTreeMap<(bool, bool, Intrusion), Vec<usize>> = BTreeMap::new();
+    for &at in ranked.iter().filter(|at| !taken.contains(at) && cells.contains(&round.cell(**at))) {
+        let kind = (is_failing(round, at), round.steering.strays_to(at), picker.intrusion(at));
+        choices.entry(kind).or_default().push(at);
+    }
+    let choices = choices.iter().flat_map(|(kind, hosts)| hosts.iter().map(|at| (*kind, *at)));
 
     let mut free = picker.free_room().saturating_sub(total);
     let mut spares = Vec::new();
     let mut only_strays = false;
-    for (_, strays, intrusion, at) in choices {
+    for ((_, strays, intrusion), at) in choices {
         if spares.len() == call.spares as usize {
             break;
         } else if only_strays && !strays {

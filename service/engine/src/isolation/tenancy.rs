@@ -165,6 +165,12 @@ impl Tenancy {
         here
     }
 
+    /// Whether [`Self::clash`] is sure to find nothing against a newcomer with these foes.
+    #[inline]
+    pub fn is_clear_of(&self, foes: &[Sieve]) -> bool {
+        self.guards.is_empty() && !foes.iter().any(|foe| self.sieve.may_have_all(foe))
+    }
+
     /// Checks both sides: the newcomer's rules against those present, and theirs against it. A
     /// clash with a resident is reported before one with a hold, since waiting cannot cure it.
     pub fn clash<'a>(&self, newcomer: &'a Tenant, tenants: &'a Tenants) -> Option<Clash<'a>> {

@@ -10,6 +10,9 @@ use crate::ids::{Name, ProjectId};
 use crate::pinning::Unit;
 use crate::policy::Policy;
 
+/// With more, sifting each host for them is slower than going through those who are on it.
+const MOST_FOES: usize = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TenantIx(u32);
 
@@ -24,6 +27,17 @@ impl Sieve {
         let hash = u64::from(ix).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let bit = |shift: u32| 1 << (hash >> shift & 63);
         ((hash >> 62) as usize, bit(56) | bit(50) | bit(44))
+    }
+
+    fn of(tenant: TenantIx) -> Self {
+        let mut sieve = Self::default();
+        sieve.add(tenant);
+        sieve
+    }
+
+    #[inline]
+    pub fn may_have_all(&self, others: &Self) -> bool {
+        (0..4).fold(0, |missing, word| missing | others.0[word] & !self.0[word]) == 0
     }
 
     pub fn add(&mut self, tenant: TenantIx) {
@@ -110,6 +124,15 @@ impl Tenant {
     pub fn widest_exclusive_rule(&self) -> Option<Depth> {
         let exclusive = self.bindings.iter().filter(|binding| binding.rule.kind != Kind::Enemies);
         exclusive.map(|binding| binding.depth).min()
+    }
+
+    /// All whom it could clash with, but for guards. `None` if its rules reach further than a list.
+    pub fn foes(&self) -> Option<Vec<Sieve>> {
+        let listed = self.bindings.iter().flat_map(|binding| &binding.listed);
+        let foes = listed.chain(&self.named_by).map(|ix| Sieve::of(*ix));
+        let is_short = self.bindings.iter().all(|it| it.only_names_enemies())
+            && foes.clone().nth(MOST_FOES).is_none();
+        is_short.then(|| foes.collect())
     }
 
     fn domain(&self) -> Option<&crate::ids::DomainId> {

@@ -60,3 +60,15 @@ fn a_rule_at_rack_level_locks_whole_racks() {
     cloud.run("bank", size(2, 4), 2);
     assert_eq!(cloud.open_to("bank"), [0, 1, 2, 3, 4]);
 }
+
+#[test]
+fn a_multi_create_takes_the_roomier_hosts_if_the_best_would_leave_it_short_of_its_cap() {
+    let mut cloud = capped(&Owner::Project(id("bank")), "host", 1);
+    cloud.edit_host(0, |host| host.ram_mib.0 = 8 * 1024);
+    let request = cloud.request("bank", size(1, 8));
+    assert_eq!(shortlist(&cloud.ask(&request)), [0]);
+
+    let decision = cloud.answer(&request, &Call { count: 2, ..call(&request) });
+
+    assert_eq!((shortlist(&decision), decision.unplaced), (vec![1], 0));
+}

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use berth_engine::audit::Audit;
 use berth_engine::capacity::Load;
 use berth_engine::decide::Request;
+use berth_engine::dedicated;
 use berth_engine::fleet::Change;
-use berth_engine::ids::{InstanceId, ProjectId};
+use berth_engine::ids::{InstanceId, ProjectId, Timestamp};
 use berth_engine::isolation::{Kind, Owner, Rule};
+use berth_engine::moves::{self, Constraints, Move, Purpose};
 use berth_engine::pinning::{
     self, Agent, CpuSet, Enclave, Fit, Guest, Layout, Machine, Topology, Unit,
 };
+use berth_engine::recovery::Emergency;
+use berth_engine::reserve::{self, Reserve, Shortfall};
 use berth_engine::size::{Cores, Mib, Size};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -360,4 +364,72 @@ fn a_layout_changes_only_when_it_must_and_keeps_siblings_together() {
     println!("{moved} CPUs moved for {resized}, and {split} of {pools} pools were ragged");
     assert!(moved * 10 <= resized * 11, "{moved} CPUs moved where {resized} had to");
     assert!(split * 50 <= pools, "{split} of {pools} pools have parts of several cores");
+}
+
+#[test]
+fn a_cap_below_the_host_counts_the_hosts_that_no_agent_divides() {
+    let mut cloud = Cloud::flat(3);
+    set_agent(&mut cloud, Some(agent(&two_sockets(), true)));
+    let (owner, rule) = (Owner::Project(id("bank")), Rule::new(Kind::Alone, id("core"), []));
+    cloud.apply(Change::Rules(owner.clone(), Some(vec![Rule { max_hosts: Some(1), ..rule }])));
+    cloud.run("bank", size(1, 1), 0);
+    assert_eq!(cloud.open_to("bank"), [0, 1, 2]);
+
+    cloud.run("bank", size(1, 1), 1);
+
+    assert_eq!(cloud.open_to("bank"), [0, 1]);
+    assert_eq!(dedicated::locked(&cloud.fleet, &owner)[0].hosts, [host_id(1)]);
+}
+
+#[test]
+fn a_standby_whose_agent_could_not_pin_a_vm_keeps_no_reserve() {
+    let mut cloud = Cloud::flat(2);
+    _ = [0, 1].map(|n| cloud.edit_host(n, |host| host.cores = Cores(64)));
+    cloud.run("shop", sold(40, "1"), 1);
+    cloud.edit_policy(|policy| {
+        policy.reserves.push(Reserve { hosts: Some(1), ..Reserve::default() })
+    });
+    assert_eq!(reserve::verdicts(&cloud.fleet)[0].shortfall, None);
+
+    set_agent(&mut cloud, Some(agent(&two_sockets(), false)));
+
+    assert_eq!(reserve::verdicts(&cloud.fleet)[0].shortfall, Some(Shortfall::Fragments));
+}
+
+#[test]
+fn a_plans_gain_counts_no_violation_that_the_destinations_agent_will_prevent() {
+    let (topology, mut cloud) = (two_sockets(), Cloud::flat(2));
+    cloud.rule("bank", Kind::Alone, "core", &[]);
+    _ = [("bank", 0), ("shop", 0), ("shop", 1)]
+        .map(|(whose, host)| cloud.run(whose, size(1, 1), host));
+    let vm = cloud.run("blog", size(1, 1), 1);
+    let occupied =
+        Some([(id("bank"), id("0")), (id("shop"), id("1")), (id("blog"), id("0"))].into());
+    set_agent(&mut cloud, Some(Agent { occupied, ..agent(&topology, true) }));
+    let step =
+        Move { instance: vm.instance, from: host_id(1), to: host_id(0), purpose: Purpose::Drain };
+
+    let gain = moves::gain(&mut cloud.fleet, &Constraints::at(NOW), &[step], &[]);
+
+    assert_eq!((gain.before.violations, gain.after.violations), (0, 0));
+    assert_eq!(Audit::gather(&cloud.fleet, None).run().violations.len(), 1);
+}
+
+#[test]
+fn an_emergency_lifts_the_cpu_forecast_on_a_divided_host_too() {
+    let (topology, mut cloud) = (two_sockets(), Cloud::flat(2));
+    cloud.edit_host(0, |host| host.cores = Cores(32));
+    set_agent(&mut cloud, Some(agent(&topology, true)));
+    cloud.rule("bank", Kind::Alone, "socket", &[]);
+    cloud.run("bank", sold(2, "1"), 0);
+    cloud.run("shop", size(16, 1), 0);
+    let stranded =
+        Request { candidates: Some(vec![host_id(0)]), ..cloud.run("shop", size(8, 1), 1) };
+    cloud.edit_host(1, |host| host.is_down = true);
+    assert_eq!(reasons(&cloud.ask(&stranded))[&0], "isolation");
+
+    let emergency = Emergency { until: Timestamp(NOW.0 + 60), reason: id("fire") };
+    cloud.edit_policy(|policy| policy.emergency = Some(emergency));
+
+    assert_eq!(shortlist(&cloud.ask(&stranded)), [0]);
 }

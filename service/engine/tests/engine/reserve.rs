@@ -208,3 +208,33 @@ fn a_repair_that_frees_no_room_for_others_leaves_a_scattered_reserve_alone() {
 
     assert_eq!(moves::repair(&mut cloud.fleet, &Constraints::at(NOW), 5).moves, []);
 }
+
+#[test]
+fn an_empty_host_is_no_reserve_for_a_project_whose_enemy_is_in_its_rack() {
+    let mut cloud = Cloud::of(&["z/a", "z/b", "z/b"]);
+    cloud.run("coke", size(1, 4), 0);
+    cloud.run("pepsi", size(1, 4), 1);
+    cloud.reserve(json!({"hosts": 1}));
+    assert_eq!(cloud.state(), (ReserveState::Kept, None));
+
+    cloud.rule("pepsi", Kind::Enemies, "rack", &["coke"]);
+    assert_eq!(cloud.state(), (ReserveState::Lost, Some(Shortfall::Enemies)));
+    assert_eq!(moves::lose(&mut cloud.fleet, &Constraints::at(NOW), &[host_id(0)]).moves, []);
+
+    cloud.apply(host(3, "z/a"));
+    assert_eq!(cloud.state().1, None);
+}
+
+#[test]
+fn small_evacuations_leave_the_only_hole_that_a_larger_vm_fits() {
+    let mut cloud = Cloud::flat(4);
+    let small = [0; 4].map(|host| cloud.run("shop", size(1, 2), host));
+    let large = cloud.run("shop", size(1, 8), 0);
+    _ = [(1, 8), (2, 10), (3, 10)].map(|(host, gib)| cloud.run("shop", size(1, gib), host));
+    cloud.edit_host(0, |host| host.is_down = true);
+
+    let sent: Vec<_> = (0..).zip(&small).map(|(n, vm)| cloud.send(vm, n).unwrap()).collect();
+
+    assert!(!sent.contains(&1), "{sent:?}");
+    assert_eq!(cloud.send(&large, 9), Some(1));
+}

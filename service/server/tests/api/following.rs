@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 use axum::{Json, Router};
 use berth_server::settings::Seconds;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use sqlx::Executor;
 use tokio::net::TcpListener;
 
@@ -24,13 +24,14 @@ struct Cloud {
     /// The number of the host's uuid.
     host: u64,
     lists_stall: bool,
+    lists_fail: bool,
 }
 
 async fn answer(State(cloud): State<Arc<Mutex<Cloud>>>, uri: Uri) -> impl IntoResponse {
     while uri.path() == "/servers/detail" && cloud.lock().lists_stall {
         tokio::time::sleep(SYNC_INTERVAL).await;
     }
-    let Cloud { url, host, .. } = cloud.lock().clone();
+    let Cloud { url, host, lists_fail, .. } = cloud.lock().clone();
     let server = json!({
         "id": uuid(99), "status": "ACTIVE", "tenant_id": "bank", "flavor": {"vcpus": 1, "ram": 1},
         "OS-EXT-SRV-ATTR:hypervisor_hostname": "h", "OS-EXT-STS:task_state": null,
@@ -58,6 +59,7 @@ async fn answer(State(cloud): State<Arc<Mutex<Cloud>>>, uri: Uri) -> impl IntoRe
         "detail" if uri.path().contains("hypervisors") => json!({
             "hypervisors": [{"id": uuid(host), "hypervisor_version": 1, "service": {"host": "h"}}],
         }),
+        "detail" if lists_fail => json!("no list"),
         "detail" if is_filtered("changes-since") || is_filtered("deleted") => {
             json!({"servers": []})
         }
@@ -75,7 +77,7 @@ async fn follow() -> (Berth, Arc<Mutex<Cloud>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let auth = json!({"auth_url": url, "username": "u", "password": "p", "project_name": "admin"});
-    let cloud = Arc::new(Mutex::new(Cloud { url, host: 1, lists_stall: false }));
+    let cloud = Arc::new(Mutex::new(Cloud { url, host: 1, lists_stall: false, lists_fail: false }));
     let router = Router::new().fallback(answer).with_state(cloud.clone());
     tokio::spawn(axum::serve(listener, router).into_future());
     let login = serde_json::from_value(json!({"auth": auth})).unwrap();
@@ -139,4 +141,36 @@ async fn backfilled_host_samples_count_for_a_vm_that_was_there_before_berth() {
         .await;
     let costs_less = async || berth.get(&path).await["used"]["cores"].as_f64().unwrap() < 1.0;
     eventually("its one vCPU costs less than a core", costs_less).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plan_waits_for_a_cloud_that_cannot_be_read_and_then_fails() {
+    let (berth, cloud) = follow().await;
+    let plan = berth.ok("POST", "/v1/plans", json!({"rebalance": {}})).await;
+    cloud.lock().lists_fail = true;
+    let is_failing = async || {
+        let ready: Value =
+            berth.request("GET", "/readyz").send().await.unwrap().json().await.unwrap();
+        ready["cloud_error"].is_string()
+    };
+    eventually("a read fails", is_failing).await;
+    let step = json!({
+        "instance": uuid(99), "from": uuid(1), "to": uuid(2), "purpose": "repair",
+        "state": "pending", "attempts": 0, "accepted": false,
+    });
+    let mut database = berth.database().await;
+    let mut set = async |fields: Value| {
+        let update =
+            sqlx::query("UPDATE plans SET state = 'running', busy = true, doc = doc || $1");
+        update.bind(fields).execute(&mut database).await.unwrap();
+    };
+    let shown = async || berth.get(&format!("/v1/plans/{}", plan["id"].as_str().unwrap())).await;
+
+    set(json!({"state": "running", "moves": [step]})).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(shown().await["state"], "running");
+    set(json!({"changed_at": chrono::Utc::now() - chrono::TimeDelta::minutes(6)})).await;
+
+    eventually("the plan fails", async || shown().await["state"] == "failed").await;
+    assert!(shown().await["error"].as_str().unwrap().contains("cannot read the whole cloud"));
 }

@@ -11,6 +11,7 @@ mod harness;
 mod interference;
 mod neighbours;
 mod open_pool;
+mod overload;
 mod plans;
 mod policy;
 mod ratios;

@@ -1,6 +1,7 @@
 //! Plans, the reserve and the emergency mode, with no cloud. The cloud tests run plans.
 
 use serde_json::{Value, json};
+use sqlx::Executor;
 
 use crate::harness::*;
 
@@ -147,4 +148,36 @@ async fn an_emergency_raises_ratios_for_evacuations_alone_and_is_on_the_record()
     berth.ok("POST", "/v1/policy/rollback", json!({"version": 2})).await;
     assert_eq!(berth.get("/v1/emergency").await["active"], false);
     eventually("the ratio falls to what is allocated", async || ratio().await < 2.01).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_emergency_raises_no_ratio_that_the_filter_does_not_guard() {
+    let berth = Berth::start().await;
+    let hosts = [(1, "usual"), (2, "open")]
+        .map(|(n, aggregate)| with(host(n), json!({"cpu_ratio": 1, "aggregates": [aggregate]})));
+    berth.ok("PUT", "/v1/inventory", json!({"hosts": hosts, "instances": []})).await;
+    berth.decide(&boot("shop", 1)).await;
+    let policy = json!({"ratios": {"mode": "apply"}, "open_pool": "open"});
+    berth.ok("PATCH", "/v1/policy", policy).await;
+    let ratio = async |n| berth.get(&format!("/v1/hosts/{}", uuid(n))).await["cpu_ratio"].clone();
+    let declare = async |reason| {
+        berth.ok("PUT", "/v1/emergency", json!({"reason": reason})).await;
+        eventually("the pass", async || berth.get("/v1/ratios").await["pending"] == false).await;
+    };
+
+    declare("fire").await;
+    assert_eq!([ratio(1).await, ratio(2).await], [16.0, 1.0]);
+
+    // One doubtful decision counts, however many good ones follow it.
+    berth.decide(&with(boot("shop", 1), json!({"shim": {"on_outage": "pass"}}))).await;
+    berth.decide(&boot("shop", 1)).await;
+    let flood = "INSERT INTO decisions (id, request, instance, project, refused, doc, hosts)
+                 SELECT overlay(id::text PLACING to_hex(n) FROM 33)::uuid, request, instance, project,
+                        refused, doc, hosts
+                 FROM (SELECT * FROM decisions ORDER BY id DESC LIMIT 1) AS last,
+                      generate_series(4096, 6000) AS n ON CONFLICT DO NOTHING";
+    berth.database().await.execute(flood).await.unwrap();
+    declare("flood").await;
+    assert_eq!(berth.get("/v1/ratios").await["guarded"], false);
+    assert!(ratio(1).await.as_f64().unwrap() < 16.0);
 }
