@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use berth_engine::ids::Timestamp;
 use berth_engine::size::{CpuLevel, Mib, Vcpus};
+use berth_sim::DAY_S;
 use berth_sim::trace::{Lifecycle, Sample, Series, SizeSince, Usage};
 use berth_sim::workload::periodicity::Detector;
 use berth_sim::workload::{
-    BUILT_IN, Cpu, DAY_S, Flavor, Model, Profile, Recipe, Spread, Workload, analyze, write_script,
+    BUILT_IN, Cpu, Flavor, Model, Profile, Recipe, Spread, Workload, analyze, write_script,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

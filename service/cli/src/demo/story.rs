@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use berth_engine::ids::{DecisionId, HostId, ProjectId};
 use berth_engine::size::Size;
+use berth_sim::DAY_S;
 use berth_sim::report::Table;
-use berth_sim::workload::{DAY_S, Model, Recipe, Spread, Workload};
+use berth_sim::workload::{Model, Recipe, Spread, Workload};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_engine::decide::{self, GroupPolicy, GroupTerms, Request};
 use berth_engine::fleet::{Change, Fleet};
 use berth_engine::host::Host;
-use berth_engine::ids::{HostId, InstanceId, Name, ProjectId, ServerGroupId, Timestamp};
+use berth_engine::ids::{HostId, InstanceId, ProjectId, ServerGroupId, Timestamp};
 use berth_engine::instance::{Belonging, Instance, Place};
 use berth_engine::isolation::{HOST_LEVEL, Kind, Owner, Rule};
 use berth_engine::oversell::{
@@ -20,6 +20,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::Scenario;
+use crate::{DAY_S, name, padded};
 
 const CORES: u32 = 32;
 const RAM_GIB: u32 = 512;
@@ -34,12 +35,8 @@ const SAMPLE_S: i64 = 300;
 /// A VM uses all its vCPUs for this long after an evacuation.
 const BOOT_S: i64 = 300;
 
-fn name(text: impl ToString) -> Name {
-    text.to_string().parse().expect("it is a name")
-}
-
 fn project(n: u32) -> ProjectId {
-    format!("project-{n}").parse().expect("it is a name")
+    name(format_args!("project-{n}"))
 }
 
 pub(super) const APART: GroupTerms =
@@ -71,8 +68,8 @@ impl Cloud {
         let hosts = scenario.racks * scenario.rack_hosts;
         let host = |n: u32| {
             let (uuid, ram_mib) = (HostId::numbered(n.into()), Mib(RAM_GIB * 1024));
-            let mut host = Host::new(uuid, name(format!("{n:06}")), Cores(CORES), ram_mib);
-            let rack = name(format!("{:06}", n / scenario.rack_hosts));
+            let mut host = Host::new(uuid, padded(n), Cores(CORES), ram_mib);
+            let rack = padded(n / scenario.rack_hosts);
             host.domains.insert(name("rack"), [rack].into());
             Host { cpu_ratio: Some(INITIAL_RATIO), ram_ratio: Some(1.0), ..host }.into()
         };
@@ -83,7 +80,7 @@ impl Cloud {
 
         let mut cloud = Self {
             fleet,
-            now: Timestamp(20_000 * 86_400),
+            now: Timestamp(20_000 * DAY_S),
             watches_recovery: true,
             rebooted: HashMap::default(),
             recovery: Recovery::default(),

@@ -22,6 +22,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use self::cloud::{APART, Cloud};
+use crate::DAY_S;
 use crate::report::Table;
 
 /// A host rebuilds ten VMs at a time, which is Nova's default, and each takes a minute.
@@ -119,7 +120,7 @@ impl Scenario {
 
     fn rescue(&self, mut cloud: Cloud, handling: Handling, stranded: &[InstanceId]) -> Rescue {
         cloud.watches_recovery = handling >= Handling::Default;
-        let until = Timestamp(cloud.now.0 + 86_400);
+        let until = Timestamp(cloud.now.0 + DAY_S);
         cloud.edit_policy(|policy| match handling {
             Handling::AsBoots => {
                 policy.weights = BTreeMap::from([("evacuation".into(), 0.0)]).into()

@@ -23,6 +23,7 @@ use rand_pcg::Pcg64Mcg;
 use serde::Serialize;
 
 use crate::report::{Table, percent};
+use crate::{name, padded};
 
 const CORES: u32 = 32;
 const VCPUS: u32 = 4;
@@ -104,10 +105,9 @@ impl Cloud {
 fn simulate(terms: &'static str, policy: Policy, vms: u64, seed: u64) -> Outcome {
     let profiles = std::array::from_fn(profile);
     let mut cloud = Cloud { fleet: Fleet::default(), profiles, kinds: BTreeMap::new() };
-    let name = |n: u64| format!("{n:06}").parse().expect("digits are a name");
-    let host = |n| Host::new(HostId::numbered(n), name(n), Cores(CORES), Mib(256 << 10)).into();
+    let host = |n| Host::new(HostId::numbered(n), padded(n), Cores(CORES), Mib(256 << 10)).into();
     let profiles = cloud.profiles.iter().cloned().zip(0..);
-    let profiles = profiles.map(|(profile, n)| Change::Profile(name(n), Some(Arc::new(profile))));
+    let profiles = profiles.map(|(profile, n)| Change::Profile(padded(n), Some(Arc::new(profile))));
     let hosts = (0..vms.div_ceil(4)).map(host);
     cloud.fleet.apply(hosts.chain(profiles).chain([Change::Policy(0, Arc::new(policy))]));
 
@@ -126,7 +126,7 @@ fn simulate(terms: &'static str, policy: Policy, vms: u64, seed: u64) -> Outcome
             draw < 0.0
         });
         let kind = drawn.unwrap_or(0);
-        let project: ProjectId = KINDS[kind].0.parse().expect("the names are fixed");
+        let project: ProjectId = name(KINDS[kind].0);
         let request = Request::new(id, project.into(), size.clone(), now);
         let host = place(&cloud.fleet, &request).expect("there is a host for every four VMs");
         let place = Place { host, size: size.clone(), since: now };

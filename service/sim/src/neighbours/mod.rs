@@ -7,18 +7,13 @@ mod site;
 #[cfg(test)]
 mod tests;
 
-use std::str::FromStr;
-
 use foldhash::HashMap;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 pub use self::labels::read_labels;
+use crate::name;
 use crate::trace::Lifecycle;
-
-fn name<T: FromStr<Err: std::fmt::Debug>>(text: impl std::fmt::Display) -> T {
-    text.to_string().parse().expect("a word or a number makes a valid name")
-}
 
 fn share(part: usize, whole: usize) -> f64 {
     part as f64 / whole.max(1) as f64

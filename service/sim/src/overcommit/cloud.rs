@@ -87,8 +87,7 @@ impl<'a> Cloud<'a> {
         };
         let mut changes = vec![Change::Policy(1, Arc::new(policy(setup, predictor)))];
         let host = |n: u32| {
-            let (id, name) =
-                (HostId::numbered(n.into()), host_name(n).parse().expect("it is plain"));
+            let (id, name) = (HostId::numbered(n.into()), crate::name(host_name(n)));
             let mut host = Host::new(id, name, setup.cores, setup.ram_mib);
             [host.cpu_ratio, host.ram_ratio] = ratios.map(Some);
             let baseline = |r: &Resource| Baseline::new(predictor, *r, r.physical(&host));
@@ -118,7 +117,7 @@ impl<'a> Cloud<'a> {
             fleet,
             hosts,
             experience: Experience::default(),
-            belonging: Belonging::from("trace".parse::<ProjectId>().expect("it is plain")),
+            belonging: Belonging::from(crate::name::<ProjectId>("trace")),
             admitted: 0,
             sample: HostSample::default(),
         }

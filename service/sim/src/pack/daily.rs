@@ -10,9 +10,8 @@ use serde::Serialize;
 
 use super::replay::Job;
 use super::{Cloud, Demand, Strategy, TooLarge, Watch};
+use crate::DAY_S;
 use crate::report::{Table, percent};
-
-const DAY: i64 = 86_400;
 
 /// One replay, with a plan at each midnight of the trace.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -137,7 +136,8 @@ fn replay(job: &Job, hosts: usize, budget: usize) -> Daily {
     let demand = job.demand;
     job.watch.begin(job.strategy, hosts, demand.len());
     let (mut fleet, mut daily) = (job.empty_fleet(hosts), Daily { budget, ..Daily::default() });
-    let (mut mean, mut in_use, mut due) = (Mean::new(demand), 0, Timestamp(demand.span.0.0 + DAY));
+    let (mut mean, mut in_use, mut due) =
+        (Mean::new(demand), 0, Timestamp(demand.span.0.0 + DAY_S));
     for event in demand.events.iter() {
         while due <= event.at {
             if budget > 0 {
@@ -146,7 +146,7 @@ fn replay(job: &Job, hosts: usize, budget: usize) -> Daily {
                 (daily.moves, in_use) = (daily.moves + plan.moves.len(), fleet.hosts_in_use());
                 mean.set(due, in_use);
             }
-            (daily.plans, due) = (daily.plans + 1, Timestamp(due.0 + DAY));
+            (daily.plans, due) = (daily.plans + 1, Timestamp(due.0 + DAY_S));
         }
         let id = InstanceId::numbered(event.vm as u64);
         let (host, change) = if event.arrives {

@@ -15,6 +15,7 @@ use rand_pcg::Pcg64Mcg;
 
 use super::Layout;
 use super::replay::Peaks;
+use crate::name;
 use crate::trace::Lifecycle;
 use crate::workload::LevelMix;
 
@@ -62,7 +63,7 @@ pub struct Demand {
 impl Demand {
     /// Leaves out the VMs that fit no empty host. VMs with no project share one.
     pub fn new(trace: &Lifecycle, layout: &Layout) -> Self {
-        let unknown: ProjectId = "unknown".parse().expect("it is a name");
+        let unknown: ProjectId = name("unknown");
         let mut sizes = HashMap::default();
         let (mut guests, mut events) = (Vec::new(), Vec::new());
         for (at, vm) in trace.vms.iter().enumerate() {

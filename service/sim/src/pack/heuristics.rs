@@ -16,6 +16,7 @@ use rand_pcg::Pcg64Mcg;
 use serde::Serialize;
 
 use super::{Cloud, Demand, HostShape, Layout, Ranking, Strategy, Watch};
+use crate::name;
 use crate::report::{Table, percent};
 use crate::trace::{Lifecycle, Vm};
 
@@ -52,10 +53,6 @@ pub struct Row {
     /// The share of the non-empty hosts' RAM that VMs have.
     pub ram_consolidation: f64,
     pub microseconds_per_placement: f64,
-}
-
-fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(text: impl ToString) -> T {
-    text.to_string().parse().expect("words and numbers are names")
 }
 
 impl Scenario {

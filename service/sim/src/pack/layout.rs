@@ -10,6 +10,7 @@ use berth_engine::isolation::{HOST_LEVEL, Hierarchy};
 use berth_engine::size::{Cores, Mib, Size};
 
 use super::MOST_HOSTS;
+use crate::padded;
 use crate::trace::{MOST_RAM_MIB, MOST_VCPUS};
 
 /// `32x128` is 32 cores and 128 GiB. In a mixed fleet, `32x128:3` is three such hosts a round.
@@ -119,15 +120,13 @@ impl Layout {
         self.shapes.len() == 1 && self.racking.0.is_empty()
     }
 
-    /// Names are padded, so that the engine's order of hosts is the order of their numbers.
     pub(crate) fn host(&self, number: usize) -> Host {
-        let name = |n: usize| format!("{n:06}").parse::<Name>().expect("digits are a name");
         let HostShape { cores, ram_mib, .. } = self.round[number % self.round.len()];
-        let mut host = Host::new(HostId::numbered(number as u64), name(number), cores, ram_mib);
+        let mut host = Host::new(HostId::numbered(number as u64), padded(number), cores, ram_mib);
         let mut domain = number;
         for (level, width) in self.racking.0.iter().rev() {
             domain /= width;
-            host.domains.insert(level.clone(), [name(domain)].into());
+            host.domains.insert(level.clone(), [padded(domain)].into());
         }
         host
     }

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{Cloud, Demand, MOMENTS, Outcome, Strategy, TooLarge, Watch};
+use crate::DAY_S;
 use crate::output::{guarded, io_error};
 use crate::report::{Page, Series, Table, bars, lines, percent};
 use crate::trace::Lifecycle;
@@ -47,7 +48,7 @@ impl<'a> Report<'a> {
     }
 
     fn days(&self) -> f64 {
-        self.demand.seconds() as f64 / 86_400.0
+        self.demand.seconds() as f64 / DAY_S as f64
     }
 
     pub fn summary(&self) -> String {

@@ -49,7 +49,7 @@ const NAMES: [(&str, Ranking); 19] = [
 const PER_LEVEL: &str = ":per-level";
 
 impl Ranking {
-    pub const BASELINES: [Self; 5] =
+    const BASELINES: [Self; 5] =
         [Self::BestFit, Self::FirstFit, Self::Progress, Self::NovaPack, Self::Nova];
 
     pub fn shared(self) -> Strategy {

@@ -5,13 +5,14 @@ mod usage;
 
 pub use self::lifecycle::{CPU_LEVEL, CPU_TEMPLATE, Lifecycle, Vm, cpu_level, cpu_template};
 pub use self::usage::{Sample, Series, SizeSince, Usage, UsageWriter};
+use crate::DAY_S;
 use crate::input::{Column, InputError, Source};
 
 pub const MOST_VCPUS: u32 = 65_536;
 /// 1 PiB. Larger figures are bytes under the wrong heading.
 pub const MOST_RAM_MIB: u32 = 1 << 30;
 /// 50 years. A longer trace has a stray time in it, and would take for ever to step through.
-pub const LONGEST_SPAN_S: i64 = 50 * 365 * 86_400;
+const LONGEST_SPAN_S: i64 = 50 * 365 * DAY_S;
 
 pub const VM: Column =
     Column::required("vm", &["vm_id", "uuid", "instance", "instance_id", "vm_name"]);

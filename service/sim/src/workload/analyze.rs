@@ -136,7 +136,7 @@ impl Traffic {
 
     fn profile(&self, name: &str, share: f64) -> Profile {
         Profile {
-            name: name.parse().expect("a plain word"),
+            name: crate::name(name),
             share: rounded(share, 6),
             arrivals_per_day: rounded(self.arrivals / self.days, 6),
             departures_per_day: rounded(self.departures / self.days, 6),

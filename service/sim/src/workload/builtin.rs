@@ -72,7 +72,7 @@ impl Model {
 fn profile((name, share, mean, p95, arrivals, departures, periodic): Published) -> Profile {
     let spread = |[min, max]: [f64; 2]| Spread { min, max, average: None };
     Profile {
-        name: name.parse().expect("a plain word"),
+        name: crate::name(name),
         share,
         arrivals_per_day: arrivals,
         departures_per_day: departures,

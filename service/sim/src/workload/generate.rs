@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use berth_engine::Invalid;
-use berth_engine::ids::{Name, ProjectId, Timestamp};
+use berth_engine::ids::{ProjectId, Timestamp};
 use berth_engine::size::{CpuLevel, Mib};
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -12,6 +12,7 @@ use rand_pcg::Pcg64Mcg;
 
 use super::behaviour::Behaviour;
 use super::{DAY_S, Flavor, Model, Profile};
+use crate::name;
 use crate::trace::{Lifecycle, Series, Vm};
 
 const MOST_DAYS: f64 = 3_650.0;
@@ -166,10 +167,6 @@ fn launches(model: &Model, recipe: &Recipe, rng: &mut impl Rng) -> Result<Vec<La
     Ok(launches)
 }
 
-fn numbered<T: FromStr<Err: std::fmt::Debug>>(kind: &str, number: usize) -> T {
-    format!("{kind}-{number}").parse().expect("a word and a number make a valid name")
-}
-
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub lifecycle: Lifecycle,
@@ -193,7 +190,7 @@ impl Workload {
         let mut flavors = deal(recipe.vms as usize, &shares, rng);
         flavors.extend(deal(total - flavors.len(), &shares, rng));
         let projects: Vec<ProjectId> =
-            (1..=recipe.projects as usize).map(|n| numbered("project", n)).collect();
+            (1..=recipe.projects as usize).map(|n| name(format_args!("project-{n}"))).collect();
         let popularity = Zipf::new(projects.len() as f64, 1.0).ok();
 
         let end_s = (recipe.days * DAY_S as f64).ceil() as i64;
@@ -205,7 +202,7 @@ impl Workload {
                 let Flavor { vcpus, ram_mib, cpu_level, .. } = catalogue[flavors[vms.len()]];
                 let leaves_s = start_s as f64 + (rng.sample::<f64, _>(Exp1) * mean_life_s).ceil();
                 vms.push(Vm {
-                    name: numbered::<Name>("vm", vms.len() + 1),
+                    name: name(format_args!("vm-{}", vms.len() + 1)),
                     project: project.cloned(),
                     vcpus,
                     ram_mib,

@@ -15,8 +15,7 @@ pub use self::builtin::BUILT_IN;
 pub use self::generate::{LevelMix, Recipe, Workload};
 pub use self::model::{Cpu, Flavor, Model, Profile, Spread};
 pub use self::script::write_script;
-
-pub const DAY_S: i64 = 86_400;
+use crate::DAY_S;
 
 /// The value that `share` of `values` do not exceed, by nearest rank. Reorders them.
 fn percentile(values: &mut [f64], share: f64) -> f64 {

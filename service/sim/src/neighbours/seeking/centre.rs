@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::BETTER;
 use crate::neighbours::name;
+use crate::padded;
 
 /// The VMs that an E5645 holds, and an E5430 or an E5507. Only their speed tells those two apart.
 pub(super) const BETTER_SLOTS: usize = 3;
@@ -47,9 +48,9 @@ pub(super) fn hosts(mixes: &[Mix], slots: usize, random: &mut impl Rng) -> Vec<(
         kinds.shuffle(random);
         for is_better in kinds {
             let (number, (cores, gib)) = (hosts.len(), if is_better { (6, 16) } else { (4, 8) });
-            let (id, own) = (HostId::numbered(number as u64), name(format_args!("{number:06}")));
+            let (id, own) = (HostId::numbered(number as u64), padded(number));
             let mut host = Host::new(id, own, Cores(cores), Mib(gib * 1024));
-            host.domains.insert(name("zone"), [name(format_args!("{cluster:06}"))].into());
+            host.domains.insert(name("zone"), [padded(cluster)].into());
             host.traits.extend(is_better.then(|| name(BETTER)));
             hosts.push((cluster, host));
         }
