@@ -9,15 +9,14 @@ use berth_engine::ids::{Name, ProjectId};
 use berth_engine::isolation::Owner;
 use berth_engine::pinning::{CpuSet, Enclave, Fit, Guest, Layout, Topology, Unit};
 use berth_engine::size::Size;
-use berth_sim::input::{Column, InputError, Source, Table, quoted};
+use berth_sim::input::{Column, InputError, Seen, Source, Table};
 use berth_sim::output::guarded;
-use berth_sim::trace::{CPU_LEVEL, CPU_TEMPLATE, VCPUS, VM, cpu_level, cpu_template};
+use berth_sim::trace::{CPU_LEVEL, CPU_TEMPLATE, PROJECT, VCPUS, VM, cpu_level};
 
 use crate::hwloc;
 
 const LARGEST_TOPOLOGY: usize = 16 << 20;
 const MOST_GUESTS: usize = 10_000;
-const PROJECT: Column = Column::optional("project", &["project_id", "tenant", "tenant_id"]);
 const ALONE: Column = Column::optional("alone", &[]);
 
 #[derive(clap::Args)]
@@ -90,14 +89,12 @@ fn read_guests(path: &Path) -> Result<Vec<(Name, Guest)>, InputError> {
     if !has_levels {
         return Err(table.error_at(None, "has no cpu_level column; an empty one means no level"));
     }
-    let (mut rows, mut lines) = (Vec::new(), BTreeMap::new());
+    let (mut rows, mut seen) = (Vec::new(), Seen::default());
     let mut rules = BTreeMap::<ProjectId, BTreeSet<Unit>>::new();
     while table.next_row()? {
         let name: Name = table.need(name, Table::parsed)?;
-        if let Some(first) = lines.insert(name.clone(), table.line()) {
-            let name = quoted(name.as_str());
-            return Err(table.error(format!("VM {name} is already on line {first}")));
-        } else if rows.len() == MOST_GUESTS {
+        table.once("VM", &name, &mut seen)?;
+        if rows.len() == MOST_GUESTS {
             return Err(table.error(format!("a host has {MOST_GUESTS} guests at most")));
         }
         if let Some(unit) = table.known(alone)? {
@@ -106,7 +103,7 @@ fn read_guests(path: &Path) -> Result<Vec<(Name, Guest)>, InputError> {
             rules.entry(table.need(project, Table::parsed)?).or_default().insert(unit);
         }
         let vcpus = table.need(vcpus, |it, field| it.whole(field, 1..=CpuSet::LIMIT as u32))?;
-        let levels = cpu_template(&table, template)?.or(cpu_level(&table, level)?.map(Into::into));
+        let levels = table.parsed_if_known(template)?.or(cpu_level(&table, level)?.map(Into::into));
         let project: Option<ProjectId> = table.parsed(project)?;
         rows.push((name, project, Size::new(vcpus, 0, None).at_levels(levels)));
     }

@@ -37,12 +37,6 @@ impl Column {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field(pub(super) Option<usize>);
 
-impl Field {
-    pub fn is_present(self) -> bool {
-        self.0.is_some()
-    }
-}
-
 pub struct Header {
     pub delimiter: u8,
     pub line: u64,

@@ -5,7 +5,7 @@ use std::io::{self, BufRead};
 use csv_core::ReadRecordResult;
 
 pub const LONGEST_ROW: usize = 64 * 1024;
-pub const MOST_COLUMNS: usize = 16_384;
+const MOST_COLUMNS: usize = 16_384;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {

@@ -7,7 +7,7 @@ use berth_engine::exposure::LabelTable;
 use berth_engine::ids::Name;
 use foldhash::HashMap;
 
-use crate::input::{Column, Field, InputError, Source, Table, quoted};
+use crate::input::{Column, Field, InputError, Seen, Source, Table, quoted};
 use crate::pack::MOST_HOSTS;
 
 const HOST: Column = Column::required("host", &["hostname", "hypervisor_hostname", "node", "name"]);
@@ -84,14 +84,11 @@ pub fn read_labels(path: &Path) -> Result<LabelTable, InputError> {
         }
         columns.push(Values::new(label, field));
     }
-    let mut lines: HashMap<Name, u64> = HashMap::default();
+    let mut hosts = Seen::default();
     while table.next_row()? {
         let name: Name = table.need(host, Table::parsed)?;
-        if let Some(first) = lines.insert(name.clone(), table.line()) {
-            return Err(
-                table.error(format!("host {} is already on line {first}", quoted(name.as_str())))
-            );
-        } else if lines.len() > MOST_HOSTS || lines.len() * columns.len() > MOST_CELLS {
+        table.once("host", &name, &mut hosts)?;
+        if hosts.len() > MOST_HOSTS || hosts.len() * columns.len() > MOST_CELLS {
             return Err(table
                 .error(format!("a table has {MOST_HOSTS} hosts and {MOST_CELLS} cells at most")));
         }
@@ -100,10 +97,10 @@ pub fn read_labels(path: &Path) -> Result<LabelTable, InputError> {
         }
         columns.iter_mut().try_for_each(|column| column.read(&table))?;
     }
-    if lines.is_empty() {
+    if hosts.is_empty() {
         return Err(table.error_at(None, "has no hosts"));
     }
-    let mut labels = LabelTable::new(lines.len());
+    let mut labels = LabelTable::new(hosts.len());
     for Values { label, numbers, cells, .. } in columns {
         let mut texts = vec![""; numbers.len()];
         numbers.iter().for_each(|(text, number)| texts[*number as usize] = text);

@@ -24,10 +24,9 @@ pub fn assign_levels(trace: &mut Lifecycle, mix: &LevelMix, seed: u64) -> Result
     let LevelMix(levels) = mix;
     let sold = levels.iter().all(|(level, _)| level.is_some());
     Invalid::unless(sold, "levels", "`none` needs usage samples; see `berth simulate overcommit`")?;
-    let shares = levels.iter().map(|(_, share)| *share);
-    let valid = shares.clone().all(|share| (0.0..=100.0).contains(&share));
-    let shares = (valid.then(|| WeightedIndex::new(shares).ok()).flatten())
-        .ok_or_else(|| Invalid::new("levels", "shares must be from 0 to 100, and not all 0"))?;
+    mix.check()?;
+    let shares = WeightedIndex::new(levels.iter().map(|(_, share)| *share));
+    let shares = shares.map_err(|why| Invalid::new("levels", why.to_string()))?;
     let mut random = Pcg64Mcg::seed_from_u64(seed);
     for vm in &mut trace.vms {
         (vm.cpu_level, vm.cpu_template) = (levels[shares.sample(&mut random)].0, None);

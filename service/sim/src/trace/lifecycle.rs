@@ -5,19 +5,18 @@ use std::path::Path;
 
 use berth_engine::ids::{Name, ProjectId, Timestamp};
 use berth_engine::size::{CpuLevel, CpuTemplate, Mib, Size, Vcpus};
-use foldhash::{HashMap, HashMapExt};
 
-use super::{MOST_RAM_MIB, MOST_VCPUS, RAM_ALIASES, VCPUS, VM, check_span, name_order};
-use crate::input::{Column, Field, InputError, Source, Table, quoted};
+use super::{MOST_RAM_MIB, MOST_VCPUS, PROJECT, RAM_MIB, VCPUS, VM, check_span, name_order};
+use crate::input::{Column, Field, InputError, Seen, Source, Table};
 use crate::output::{guarded, io_error};
 
 pub const CPU_LEVEL: Column = Column::optional("cpu_level", &["berth:cpu_level"]);
 pub const CPU_TEMPLATE: Column = Column::optional("cpu_template", &["berth:cpu_template"]);
 const COLUMNS: [Column; 9] = [
     VM,
-    Column::optional("project", &["project_id", "tenant", "tenant_id"]),
+    PROJECT,
     VCPUS,
-    Column::required("ram_mib", RAM_ALIASES),
+    RAM_MIB,
     Column::required("start_s", &["start", "start_time", "created_at", "launched_at"]),
     Column::required("end_s", &["end", "end_time", "deleted_at", "terminated_at"]),
     CPU_LEVEL,
@@ -78,26 +77,23 @@ impl Lifecycle {
         let (mut table, [name, project, vcpus, ram_mib, start, end, level, batch, template]) =
             Table::new(source, COLUMNS)?;
         let mut vms = Vec::new();
-        let mut lines = HashMap::new();
+        let mut seen = Seen::default();
         while table.next_row()? {
             let vm = Vm {
                 name: table.need(name, Table::parsed)?,
-                project: table.known(project)?.map_or(Ok(None), |_| table.parsed(project))?,
+                project: table.parsed_if_known(project)?,
                 vcpus: Vcpus(table.need(vcpus, |t, f| t.whole(f, 1..=MOST_VCPUS))?),
                 ram_mib: Mib(table.need(ram_mib, |t, f| t.whole(f, 1..=MOST_RAM_MIB))?),
                 cpu_level: cpu_level(&table, level)?,
-                cpu_template: cpu_template(&table, template)?,
+                cpu_template: table.parsed_if_known(template)?,
                 start: table.need(start, Table::time)?,
                 end: table.time(end)?,
-                batch: table.known(batch)?.map_or(Ok(None), |_| table.parsed(batch))?,
+                batch: table.parsed_if_known(batch)?,
             };
             if vm.end.is_some_and(|end| end < vm.start) {
                 return Err(table.bad(end, "before the VM's start; leave it empty if it runs on"));
             }
-            if let Some(first) = lines.insert(vm.name.clone(), table.line()) {
-                let name = quoted(vm.name.as_str());
-                return Err(table.error(format!("VM {name} is already on line {first}")));
-            }
+            table.once("VM", &vm.name, &mut seen)?;
             if vms.len() == Self::MOST_VMS {
                 return Err(table.error(format!("a trace holds {} VMs at most", Self::MOST_VMS)));
             }
@@ -136,10 +132,6 @@ impl Lifecycle {
         }
         out.flush()
     }
-}
-
-pub fn cpu_template(table: &Table, field: Field) -> Result<Option<CpuTemplate>, InputError> {
-    table.known(field)?.map_or(Ok(None), |_| table.parsed(field))
 }
 
 /// A level is written `3` or `3:1`.

@@ -3,7 +3,7 @@
 mod lifecycle;
 mod usage;
 
-pub use self::lifecycle::{CPU_LEVEL, CPU_TEMPLATE, Lifecycle, Vm, cpu_level, cpu_template};
+pub use self::lifecycle::{CPU_LEVEL, CPU_TEMPLATE, Lifecycle, Vm, cpu_level};
 pub use self::usage::{Sample, Series, SizeSince, Usage, UsageWriter};
 use crate::DAY_S;
 use crate::input::{Column, InputError, Source};
@@ -16,8 +16,9 @@ const LONGEST_SPAN_S: i64 = 50 * 365 * DAY_S;
 
 pub const VM: Column =
     Column::required("vm", &["vm_id", "uuid", "instance", "instance_id", "vm_name"]);
+pub const PROJECT: Column = Column::optional("project", &["project_id", "tenant", "tenant_id"]);
 pub const VCPUS: Column = Column::required("vcpus", &["vcpu", "cpus"]);
-const RAM_ALIASES: &[&str] = &["memory_mib", "memory_mb", "ram_mb"];
+const RAM_MIB: Column = Column::required("ram_mib", &["memory_mib", "memory_mb", "ram_mb"]);
 const CPU_CORES: Column = Column::required("cpu_cores", &[]);
 
 /// A trace of either kind, told apart by its header.

@@ -7,7 +7,7 @@ use berth_engine::ids::{Name, Timestamp};
 use berth_engine::size::{Mib, Vcpus};
 use foldhash::{HashMap, HashMapExt};
 
-use super::{CPU_CORES, MOST_RAM_MIB, MOST_VCPUS, RAM_ALIASES, VCPUS, VM, check_span, name_order};
+use super::{CPU_CORES, MOST_RAM_MIB, MOST_VCPUS, RAM_MIB, VCPUS, VM, check_span, name_order};
 use crate::input::{Column, InputError, Source, Table, quoted};
 use crate::output::guarded;
 
@@ -15,7 +15,7 @@ const COLUMNS: [Column; 6] = [
     VM,
     Column::required("time_s", &["time", "timestamp"]),
     VCPUS,
-    Column::required("ram_mib", RAM_ALIASES),
+    RAM_MIB,
     CPU_CORES,
     Column::optional("ram_used_mib", &["ram_used_mb", "memory_used_mib", "memory_used_mb"]),
 ];

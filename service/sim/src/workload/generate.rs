@@ -23,6 +23,15 @@ const LARGEST_BATCH: f64 = 100.0;
 #[derive(Clone, Debug, PartialEq)]
 pub struct LevelMix(pub Vec<(Option<CpuLevel>, f64)>);
 
+impl LevelMix {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
+        let mut shares = self.0.iter().map(|(_, share)| share);
+        let valid = shares.clone().all(|share| (0.0..=100.0).contains(share))
+            && shares.any(|share| *share > 0.0);
+        Invalid::unless(valid, "levels", "shares must be from 0 to 100, and not all 0")
+    }
+}
+
 impl FromStr for LevelMix {
     type Err = String;
 
@@ -70,12 +79,10 @@ impl Recipe {
     pub fn catalogue(&self, model: &Model) -> Result<Vec<Flavor>, Invalid> {
         let sized = model.flavors.iter().any(|flavor| flavor.share > 0.0);
         Invalid::unless(sized, "flavors", "the model has none; take another's with --sizes")?;
-        let Some(LevelMix(levels)) = &self.levels else { return Ok(model.flavors.clone()) };
-        let valid = levels.iter().all(|(_, share)| (0.0..=100.0).contains(share))
-            && levels.iter().any(|(_, share)| *share > 0.0);
-        Invalid::unless(valid, "levels", "shares must be from 0 to 100, and not all 0")?;
+        let Some(mix) = &self.levels else { return Ok(model.flavors.clone()) };
+        mix.check()?;
         let mut catalogue = Vec::new();
-        for &(cpu_level, share) in levels {
+        for &(cpu_level, share) in &mix.0 {
             let cap = self.oversold_ram_mib.filter(|_| cpu_level > Some(CpuLevel::DEDICATED));
             let sold = model.flavors.iter().filter(|f| cap.is_none_or(|cap| f.ram_mib <= cap));
             let total: f64 = sold.clone().map(|flavor| flavor.share).sum();
