@@ -10,7 +10,7 @@ use berth_sim::output::distinct;
 use berth_sim::trace::{Lifecycle, Vm};
 use indicatif::ProgressBar;
 
-use crate::output::save_or_print;
+use crate::output::{self, save_or_print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,13 +45,13 @@ pub async fn run(args: Args) -> Result<()> {
 
     let trace = Lifecycle::new(history.stays.into_iter().map(vm).collect::<Result<_>>()?);
     save_or_print(args.out.as_deref(), |out| trace.write(out))?;
-    eprintln!(
+    output::note(format_args!(
         "{} VMs, of which {} have left. Left out: {} that never ran, {} on bare metal.",
         trace.vms.len(),
         trace.vms.iter().filter(|vm| vm.end.is_some()).count(),
         history.never_ran,
         history.bare_metal,
-    );
+    ));
     Ok(())
 }
 

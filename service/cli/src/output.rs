@@ -45,6 +45,28 @@ pub fn table(table: &Table) -> anyhow::Result<()> {
     line(drawn.trim_fmt())
 }
 
+/// All of `study` as JSON, or else its summary over its table.
+pub fn study(
+    as_json: bool,
+    study: &impl Serialize,
+    summary: String,
+    figures: &Table,
+) -> anyhow::Result<()> {
+    if as_json {
+        return json(study);
+    }
+    line(format_args!("{summary}\n"))?;
+    table(figures)
+}
+
+pub fn rows<R: Serialize>(
+    as_json: bool,
+    rows: &[R],
+    tabulate: fn(&[R]) -> Table,
+) -> anyhow::Result<()> {
+    if as_json { json(&rows) } else { table(&tabulate(rows)) }
+}
+
 /// A bar of `steps` that shows only on a terminal, and goes when it is dropped.
 pub fn progress(steps: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {elapsed} {wide_msg}");

@@ -175,7 +175,7 @@ fn load(name: &Path) -> anyhow::Result<Model> {
         None => bail!("{} is neither a file nor one of {}", name.display(), BUILT_IN.join(", ")),
     };
     if let Some(credit) = &model.credit {
-        eprintln!("Figures from {credit}.");
+        output::note(format_args!("Figures from {credit}."));
     }
     Ok(model)
 }
@@ -222,9 +222,13 @@ fn generate(args: Generate) -> anyhow::Result<()> {
         save_or_print(args.out.as_deref(), |out| trace.write(out))?;
     }
     let last = trace.vms.iter().filter(|vm| vm.end.is_none()).count();
-    eprintln!("{} VMs in all: {} at the start, {last} at the end.", trace.vms.len(), recipe.vms);
+    output::note(format_args!(
+        "{} VMs in all: {} at the start, {last} at the end.",
+        trace.vms.len(),
+        recipe.vms
+    ));
     if last > 2 * recipe.vms as usize {
-        eprintln!("The model's cloud grows; --steady keeps its size.");
+        output::note("The model's cloud grows; --steady keeps its size.");
     }
     Ok(())
 }

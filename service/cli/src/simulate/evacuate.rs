@@ -34,9 +34,5 @@ pub fn run(
 ) -> anyhow::Result<()> {
     let study =
         Scenario { racks, rack_hosts, days, has_reserve: !no_reserve, at_once, seed }.run()?;
-    if json {
-        return output::json(&study);
-    }
-    output::line(format_args!("{}\n", study.summary()))?;
-    output::table(&study.table())
+    output::study(json, &study, study.summary(), &study.table())
 }

@@ -1,5 +1,6 @@
 //! `berth simulate`: offline studies on the service's own engine.
 
+mod bar;
 mod evacuate;
 mod interference;
 mod neighbours;

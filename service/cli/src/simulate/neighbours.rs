@@ -15,7 +15,7 @@ use berth_sim::trace::Lifecycle;
 use clap::value_parser;
 use serde::de::DeserializeOwned;
 
-use super::pack::Bar;
+use super::bar::Bar;
 use crate::output;
 
 const LARGEST_POLICY: usize = 16 << 20;
@@ -45,14 +45,6 @@ impl Common {
         let mut trace = self.trace.as_deref().map(Lifecycle::read).transpose()?;
         trace.iter_mut().for_each(|trace| name_projects(trace, self.projects, self.seed.into()));
         Ok(trace)
-    }
-
-    fn print<R: serde::Serialize>(
-        &self,
-        rows: &[R],
-        table: fn(&[R]) -> berth_sim::report::Table,
-    ) -> Result<()> {
-        if self.json { output::json(&rows) } else { output::table(&table(rows)) }
     }
 }
 
@@ -112,7 +104,7 @@ pub fn exposure(args: ExposureArgs) -> Result<()> {
         });
     }
     drop(bar);
-    common.print(&rows, exposure::table)
+    output::rows(common.json, &rows, exposure::table)
 }
 
 #[derive(clap::Args)]
@@ -181,7 +173,11 @@ pub fn seeking(args: SeekingArgs) -> Result<()> {
         let (mix, hosts) =
             (or(&args.mix, &[Mix::Majority])[0], args.hosts.map(|hosts| hosts as usize));
         let replay = honest::Replay { shape: common.host, hosts, mix, seed };
-        return common.print(&replay.run(&trace, &or(&args.defence, &DEFENCES))?, honest::table);
+        return output::rows(
+            common.json,
+            &replay.run(&trace, &or(&args.defence, &DEFENCES))?,
+            honest::table,
+        );
     }
     let mut mixes = or(&args.mix, &[Mix::Minority, Mix::Majority, Mix::Dominant]);
     if let [only] = mixes[..] {
@@ -200,5 +196,5 @@ pub fn seeking(args: SeekingArgs) -> Result<()> {
     let bar = output::progress(cases.len() as u64);
     let rows = study.run(&cases, &|| bar.inc(1));
     drop(bar);
-    common.print(&rows, seeking::table)
+    output::rows(common.json, &rows, seeking::table)
 }

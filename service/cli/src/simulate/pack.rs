@@ -12,13 +12,13 @@ use berth_sim::output::{check_outputs, save};
 use berth_sim::pack::daily::Study;
 use berth_sim::pack::report::{Report, write_placements};
 use berth_sim::pack::{
-    Cloud, Demand, HostShape, Layout, MOST_HOSTS, Racking, Ranking, Strategy, Watch, assign_levels,
+    Cloud, Demand, HostShape, Layout, MOST_HOSTS, Racking, Ranking, Strategy, assign_levels,
 };
 use berth_sim::trace::Lifecycle;
 use berth_sim::workload::LevelMix;
-use indicatif::ProgressBar;
 use serde::Deserialize;
 
+use super::bar::Bar;
 use crate::output;
 
 const LARGEST_JSON: usize = 64 << 20;
@@ -94,26 +94,6 @@ fn read_rules(path: &Path, trace: &Lifecycle) -> anyhow::Result<BTreeMap<Project
     Ok(given.into_iter().map(|(project, isolation)| (project, isolation.rules)).collect())
 }
 
-/// Shows the replays that have begun, and how far they are.
-pub(super) struct Bar(ProgressBar);
-
-impl Bar {
-    pub fn new() -> Self {
-        Self(output::progress(0))
-    }
-}
-
-impl Watch for Bar {
-    fn begin(&self, strategy: Strategy, hosts: usize, vms: usize) {
-        self.0.inc_length(vms as u64);
-        self.0.set_message(format!("{strategy} on {hosts} hosts"));
-    }
-
-    fn advance(&self, vms: usize) {
-        self.0.inc(vms as u64);
-    }
-}
-
 impl Args {
     fn cloud(&self, trace: &Lifecycle) -> anyhow::Result<Cloud> {
         let policy = self.policy.as_ref().map(|path| read_json(path, LARGEST_JSON, "a policy"));
@@ -143,11 +123,7 @@ fn rebalance_daily(
     let strategy = Ranking::Policy.shared();
     ensure!(args.strategies(demand) == [strategy], "--rebalance takes only the default strategy");
     let study = Study::run(cloud, demand, strategy, hosts, &args.rebalance, &Bar::new())?;
-    if args.json {
-        return output::json(&study);
-    }
-    output::line(format_args!("{}\n", study.summary()))?;
-    output::table(&study.table())
+    output::study(args.json, &study, study.summary(), &study.table())
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -174,9 +150,5 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let name = args.trace.file_name().unwrap_or_default().to_string_lossy();
         save(path, |out| out.write_all(report.html(&name).as_bytes()))?;
     }
-    if args.json {
-        return output::json(&report);
-    }
-    output::line(format_args!("{}\n", report.summary()))?;
-    output::table(&report.table())
+    output::study(args.json, &report, report.summary(), &report.table())
 }

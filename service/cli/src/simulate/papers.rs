@@ -6,7 +6,7 @@ use berth_sim::pack::heuristics::{self, Scenario};
 use berth_sim::pack::slackvm::{self, Published};
 use clap::value_parser;
 
-use super::pack::Bar;
+use super::bar::Bar;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub fn slackvm(args: SlackvmArgs) -> anyhow::Result<()> {
     let mut published = Published::default();
     args.reference.iter().try_for_each(|path| published.read(path))?;
     let rows = slackvm::run(args.vms, args.seeds, &published, &Bar::new())?;
-    if args.json { output::json(&rows) } else { output::table(&slackvm::table(&rows)) }
+    output::rows(args.json, &rows, slackvm::table)
 }
 
 #[derive(clap::Args)]
@@ -54,5 +54,5 @@ pub struct IsolationArgs {
 pub fn isolation(args: IsolationArgs) -> anyhow::Result<()> {
     let IsolationArgs { users_a_day, days, seed, no_affinity, json } = args;
     let rows = Scenario { users_a_day, days, seed, affinity: !no_affinity }.run(&Bar::new())?;
-    if json { output::json(&rows) } else { output::table(&heuristics::table(&rows)) }
+    output::rows(json, &rows, heuristics::table)
 }
