@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use crate::files::{self, numbered, numbers};
-use crate::probe::host_busy_s;
+use crate::probe::{TICKS_A_SECOND, host_busy_s};
 
 const TICK: Duration = Duration::from_millis(200);
 /// The thesis adds a vCPU when those online are this busy.
@@ -33,7 +33,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         let stat = files::read(&arguments.procfs.join("stat"))?;
         let busy_s = host_busy_s(&stat).context("/proc/stat has no CPU times")?;
         // Time that the hypervisor gave to others was wanted too.
-        let stolen_s = numbers(&stat, "cpu").get(7).map_or(0.0, |ticks| ticks / 100.0);
+        let stolen_s = numbers(&stat, "cpu").get(7).map_or(0.0, |ticks| ticks / TICKS_A_SECOND);
         // This process is one of those that run.
         let runnable = numbers(&stat, "procs_running").first().map_or(0.0, |all| all - 1.0);
         anyhow::Ok((Instant::now(), busy_s + stolen_s, runnable as usize))

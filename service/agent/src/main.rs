@@ -11,11 +11,13 @@ mod hook;
 mod hwloc;
 mod libvirt;
 mod machine;
+mod nova_conf;
 mod pinner;
 mod plan;
 mod probe;
 mod settings;
 mod state;
+mod status;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;

@@ -12,7 +12,7 @@ use berth_engine::pinning::wire::{Counters, GuestReading};
 
 use self::counters::Turns;
 use self::totals::Totals;
-pub use self::totals::host_busy_s;
+pub use self::totals::{TICKS_A_SECOND, host_busy_s};
 use crate::libvirt::Domain;
 use crate::settings::Settings;
 

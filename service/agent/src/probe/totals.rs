@@ -9,7 +9,7 @@ use crate::libvirt::Domain;
 use crate::settings::Settings;
 
 /// USER_HZ, which is part of the kernel's interface.
-const TICKS_A_SECOND: f64 = 100.0;
+pub const TICKS_A_SECOND: f64 = 100.0;
 /// The wait of a guest that hardly ran is noise: each wake-up waits a little.
 const LEAST_RUN_S: f64 = 0.01;
 
