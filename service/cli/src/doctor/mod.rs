@@ -1,7 +1,6 @@
 //! `berth doctor`: checks what it can reach, says what it could not, and changes nothing.
 
 mod nova;
-mod oslo;
 mod running;
 mod shim;
 
@@ -12,9 +11,9 @@ use anyhow::Result;
 use berth_server::cloud::Login;
 use berth_server::doctor::{self, Check, Outcome, Survey};
 use berth_server::settings::Settings;
+use berth_sim::input::oslo::Conf;
 use serde_json::json;
 
-use self::oslo::Conf;
 use self::running::Service;
 use crate::client::Connection;
 use crate::exit::Exit;

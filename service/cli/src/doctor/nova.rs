@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 use berth_server::doctor::{Check, Outcome, some_of};
+use berth_sim::input::oslo::Conf;
 use serde::Deserialize;
 
-use super::oslo::Conf;
 use super::shim;
 
 pub const SECTION: &str = "filter_scheduler";

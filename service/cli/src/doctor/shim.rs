@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use berth_server::doctor::{Check, Outcome, some_of};
+use berth_sim::input::oslo::Conf;
 use reqwest::Url;
 use uuid::Uuid;
 
 use super::nova::{FILTER, SECTION, number};
-use super::oslo::Conf;
 
 const CHECK: &str = "shim (nova.conf)";
 const OPTIONS: [&str; 11] = [

@@ -1,4 +1,4 @@
-//! The one place that reads users' CSV files.
+//! The one place that reads users' CSV files, and Nova's settings.
 //!
 //! A file as people save it gives the same rows as a clean one, or an error that names the line
 //! and the cause. `docs/workloads.md` lists the forms and the limits.
@@ -6,6 +6,7 @@
 mod date;
 mod header;
 mod number;
+pub mod oslo;
 mod records;
 mod source;
 mod table;

@@ -14,6 +14,13 @@ const MOST_REFERENCES: usize = 100;
 
 type Options = HashMap<(String, String), Vec<String>>;
 
+/// What expanding has taken: references for one value, and bytes for all of an option's.
+#[derive(Default)]
+struct Spent {
+    references: usize,
+    bytes: u64,
+}
+
 /// The files of one service, in the order of its `--config-file` options.
 #[derive(Default)]
 pub struct Conf(Vec<(PathBuf, Options)>);
@@ -47,9 +54,10 @@ impl Conf {
 
     /// Every value of an option, each with its file.
     pub fn all(&self, section: &str, name: &str) -> Result<Vec<(&Path, String)>> {
-        let mut found = Vec::new();
+        let (mut found, mut spent) = (Vec::new(), Spent::default());
         for (file, value) in self.written(section, name) {
-            let value = self.expand(section, value, &mut 0);
+            spent.references = 0;
+            let value = self.expand(section, value, &mut spent);
             found.push((file, value.with_context(|| format!("cannot work out `{name}`"))?));
         }
         Ok(found)
@@ -76,7 +84,9 @@ impl Conf {
     }
 
     /// Replaces `$name` and `${section.name}`. `$$` and `\$` are a dollar sign.
-    fn expand(&self, section: &str, value: &str, references: &mut usize) -> Result<String> {
+    fn expand(&self, section: &str, value: &str, spent: &mut Spent) -> Result<String> {
+        spent.bytes += value.len() as u64;
+        ensure!(spent.bytes <= LARGEST_FILE, "its values come to over 16 MiB");
         let value = value.replace("\\$", "$$");
         let (mut expanded, mut rest) = (String::new(), value.as_str());
         while let Some((before, after)) = rest.split_once('$') {
@@ -89,14 +99,14 @@ impl Conf {
                 rest = after.strip_prefix('$').unwrap_or(after);
                 continue;
             }
-            *references += 1;
-            ensure!(*references <= MOST_REFERENCES, "its `$` references go round in a loop");
+            spent.references += 1;
+            ensure!(spent.references <= MOST_REFERENCES, "its `$` references go round in a loop");
             let (own, name) = name.split_once('.').unwrap_or((section, name));
             let last = |section| Some((section, self.written(section, name).pop()?.1));
             let found = last(own).or(last("DEFAULT"));
             let (own, value) =
                 found.context("it refers with `$` to an option that no file sets")?;
-            expanded.push_str(&self.expand(own, value, references)?);
+            expanded.push_str(&self.expand(own, value, spent)?);
             rest = tail;
         }
         Ok(expanded + rest)
