@@ -184,7 +184,7 @@ impl Table {
         // A quote that follows a space is not CSV's own, so the parser has left it.
         let spaced = |_: &&str| field.0.is_some_and(|i| self.records.raw(i).starts_with(b" "));
         let unquoted = text.strip_prefix('"').filter(spaced).and_then(|t| t.strip_suffix('"'));
-        let text = crate::output::unguarded(unquoted.unwrap_or(text));
+        let text = crate::output::unguarded(unquoted.map_or(text, str::trim)).trim_start();
         Ok(Some(text).filter(|text| !text.is_empty()))
     }
 

@@ -93,6 +93,8 @@ impl Recipe {
                 ..*f
             }));
         }
+        let is_sold = catalogue.iter().any(|flavor| flavor.share > 0.0);
+        Invalid::unless(is_sold, "levels", "the shares are too small to tell from 0")?;
         Ok(catalogue)
     }
 }
@@ -204,7 +206,8 @@ impl Workload {
         let (mut vms, mut draws) = (Vec::with_capacity(total), Vec::with_capacity(total));
         for Launch { start_s, profile, vms: count } in launches {
             let project = popularity.map(|zipf| &projects[rng.sample(zipf) as usize - 1]);
-            let mean_life_s = DAY_S as f64 / model.profiles[profile].departures_per_day;
+            // A rate of -0 passes for 0, and would make the life endlessly negative.
+            let mean_life_s = DAY_S as f64 / model.profiles[profile].departures_per_day.abs();
             for _ in 0..count {
                 let Flavor { vcpus, ram_mib, cpu_level, .. } = catalogue[flavors[vms.len()]];
                 let leaves_s = start_s as f64 + (rng.sample::<f64, _>(Exp1) * mean_life_s).ceil();

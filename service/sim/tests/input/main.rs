@@ -1,5 +1,8 @@
 //! A trace as people save it gives the clean trace, or an error that names the line and the cause.
 
+mod fuzz;
+mod parsers;
+
 use std::fs;
 use std::io::{self, Cursor, Write};
 
@@ -232,14 +235,5 @@ proptest! {
         prop_assert!(!last_row.trim_start_matches('"').starts_with(['=', '+', '-', '@'])
             || name.trim().starts_with('"'));
         prop_assert_eq!(lifecycle(text), Ok(trace));
-    }
-
-    #[test]
-    fn no_damage_to_a_file_causes_a_panic(at in 0..CLEAN.len(), junk: Vec<u8>) {
-        let mut bytes = CLEAN.as_bytes().to_vec();
-        bytes.splice(at..=at, junk.into_iter().take(4));
-        if let Err(error) = lifecycle(bytes) {
-            prop_assert!(error.starts_with("t.csv") && !error.contains(char::is_control));
-        }
     }
 }
