@@ -1,7 +1,7 @@
 //! The cgroup that libvirt makes for each guest, in either version.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use crate::files;
 use crate::settings::Settings;
@@ -14,7 +14,9 @@ pub fn own_cgroup(cgroups: &str, root: &Path, controller: &str) -> Option<PathBu
         let is_guests =
             |name: &str| name.starts_with("machine-qemu") || name.ends_with(".libvirt-qemu");
         let depth = path.split('/').position(is_guests)?;
-        Some(root.join(controllers).join(path.split('/').take(depth + 1).collect::<PathBuf>()))
+        let own = Path::new(controllers).join(path.split('/').take(depth + 1).collect::<PathBuf>());
+        // One outside the agent's cgroup namespace is written with `..`, and is not under `root`.
+        own.components().all(|part| matches!(part, Component::Normal(_))).then(|| root.join(own))
     })
 }
 
@@ -57,5 +59,22 @@ mod tests {
             Settings { procfs: tree.path(""), sysfs: tree.path(""), ..Settings::default() };
         let of = |pid| Vec::from_iter(threads(&settings, pid));
         assert_eq!([of(1), of(2), of(3)], [vec![1, 7, 8], vec![9], vec![]]);
+    }
+
+    #[test]
+    fn a_cgroup_outside_the_agent_s_namespace_is_not_looked_for() {
+        assert_eq!(own_cgroup("0::/../../machine-qemu-1.scope", Path::new("/cg"), ""), None);
+    }
+
+    #[test]
+    fn fuzz_cgroup_lists() {
+        let list = "3:cpu,cpuacct:/machine/qemu-2-b.libvirt-qemu/emulator\n0::/a/machine-qemu-1/b";
+        crate::fuzz::text(&[list], |text| {
+            let found = ["", "cpuacct"].map(|name| own_cgroup(text, Path::new("/cg"), name));
+            for folder in found.iter().flatten() {
+                assert!(folder.starts_with("/cg") && folder.iter().all(|part| part != ".."));
+            }
+            found.iter().all(Option::is_some)
+        });
     }
 }

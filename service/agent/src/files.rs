@@ -32,10 +32,15 @@ pub fn numbered(folder: &Path, prefix: &str) -> Vec<(i32, PathBuf)> {
     found
 }
 
-/// The numbers on the line that starts with the word `key`.
+/// One of the kernel's counters, which are whole and never negative.
+pub fn count(word: &str) -> Option<f64> {
+    word.trim().parse::<u64>().ok().map(|count| count as f64)
+}
+
+/// The counters that follow the word `key` at the start of a line.
 pub fn numbers(text: &str, key: &str) -> Vec<f64> {
     let line = text.lines().find(|line| line.split_whitespace().next() == Some(key));
-    line.into_iter().flat_map(str::split_whitespace).filter_map(|word| word.parse().ok()).collect()
+    line.into_iter().flat_map(str::split_whitespace).skip(1).map_while(count).collect()
 }
 
 /// A folder of files, for tests.

@@ -14,6 +14,8 @@ pub fn read(xml: &str, shared: Option<CpuSet>) -> Result<Topology> {
         depth += if tag.starts_with('/') { -1 } else { i32::from(!is_empty) };
         ensure!(depth <= DEEPEST, "nests more than {DEEPEST} deep");
     }
+    // Each use of one is expanded in memory.
+    ensure!(!xml.contains("<!ENTITY"), "declares an XML entity, which lstopo never does");
     // The file was decoded already, whatever its declaration says.
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
     let document = Document::parse_with_options(xml.trim_start(), options)?;
@@ -98,6 +100,7 @@ fn numa_distances(document: &Document, nodes: &[&str]) -> Option<Vec<Vec<u32>>> 
 #[cfg(test)]
 pub mod tests {
     use super::*;
+    use crate::fuzz;
 
     /// Two sockets of two-thread cores, numbered as Linux does, with four cores to an L3.
     pub fn epyc(cores: usize) -> String {
@@ -159,5 +162,22 @@ pub mod tests {
             let error = format!("{:#}", read(&xml, None).unwrap_err());
             assert!(error.contains(cause), "{error}");
         }
+    }
+
+    #[test]
+    fn entities_are_refused_since_they_can_multiply_a_file() {
+        let xml = epyc(8).replace("'hwloc2.dtd'", "'hwloc2.dtd' [<!ENTITY a 'b'>]");
+        assert!(read(&xml, None).is_err_and(|error| error.to_string().contains("entity")));
+    }
+
+    #[test]
+    fn fuzz_topologies() {
+        fuzz::text(&[epyc(8)], |xml| {
+            let Ok(topology) = read(xml, None) else { return false };
+            let cpus = topology.machine().cpus();
+            let first = cpus.iter().next().unwrap();
+            assert!(cpus.iter().all(|cpu| (topology.distance(first, cpu) == 0) == (cpu == first)));
+            true
+        });
     }
 }

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use berth_engine::ids::InstanceId;
 use berth_engine::pinning::CpuSet;
+use berth_sim::trace::MOST_VCPUS;
 use roxmltree::{Document, Node};
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +46,8 @@ impl Domain {
         let domain = child(root, "domain").unwrap_or(root);
         let text = |name| child(domain, name).and_then(|it| it.text()).unwrap_or_default().trim();
         let cpuset = |node: Node| node.attribute("cpuset").map(str::parse::<CpuSet>).transpose();
-        let vcpus = text("vcpu").parse().context("no count of vCPUs")?;
+        let vcpus = text("vcpu").parse().ok().filter(|vcpus| *vcpus <= MOST_VCPUS);
+        let vcpus = vcpus.context("no count of vCPUs")?;
 
         let tuning: Vec<Node> = child(domain, "cputune").iter().flat_map(Node::children).collect();
         let pins: Vec<_> = tuning.iter().map(|it| cpuset(*it)).collect::<Result<_, _>>()?;
@@ -147,5 +149,25 @@ mod tests {
             let found = Domain::parse(&xml).unwrap().fixed((0..8).collect(), (0..4).collect());
             assert_eq!(found.map(String::from).as_deref(), fixed, "{xml}");
         }
+    }
+
+    #[test]
+    fn fuzz_domains() {
+        let uuid = InstanceId::numbered(1);
+        let status = format!(
+            "<domstatus pid='7'><vcpus><vcpu id='0' pid='9'/></vcpus><domain><uuid>{uuid}</uuid>
+             <vcpu cpuset='0-3'>1</vcpu><cputune><vcpupin vcpu='0' cpuset='6'/>
+             <emulatorpin cpuset='1'/></cputune></domain></domstatus>"
+        );
+        crate::fuzz::text(&[status], |xml| {
+            let Ok(domain) = Domain::parse(xml) else { return false };
+            // The planner visits each vCPU, and thread 0 would be the agent itself.
+            assert!(domain.vcpus <= MOST_VCPUS && domain.threads.iter().all(|(_, id)| *id > 0));
+            let all: CpuSet = (0..8).collect();
+            assert!(domain.fixed(all, (0..4).collect()).is_none_or(|cpus| all.covers(cpus)));
+            let stored = serde_json::to_vec(&domain).unwrap();
+            assert_eq!(serde_json::from_slice::<Domain>(&stored).unwrap(), domain);
+            true
+        });
     }
 }

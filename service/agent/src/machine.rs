@@ -60,7 +60,7 @@ pub fn read(settings: &Settings, known: Option<Topology>) -> Result<Topology> {
         let cpus = parsed::<CpuSet>(&node.join("cpulist"))? & online;
         if !cpus.is_empty() {
             let row = files::read(&node.join("distance"))?;
-            rows.push(row.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>());
+            rows.push(row.split_whitespace().map_while(|it| it.parse().ok()).collect::<Vec<u32>>());
             nodes.push(cpus);
             columns.push(at);
         }
@@ -136,5 +136,26 @@ mod tests {
 
         settings.nova_conf.push(tree.path("missing.conf"));
         assert!(format!("{:#}", read(&settings, None).unwrap_err()).contains("missing.conf"));
+    }
+
+    #[test]
+    fn fuzz_sysfs() {
+        let (tree, settings) = server();
+        let names = [
+            "cpu/online",
+            "cpu/cpu0/topology/thread_siblings_list",
+            "cpu/cpu0/cache/index3/level",
+            "node/node0/cpulist",
+            "node/node0/distance",
+        ];
+        crate::fuzz::text(&["0-15\n0,8\n3\n0-3,8-11\n10 50 32"], |text| {
+            for (name, line) in names.iter().zip(text.lines().chain([""; 5])) {
+                tree.put(&format!("devices/system/{name}"), line);
+            }
+            let Ok(topology) = read(&settings, None) else { return false };
+            let cpus = topology.machine().shared;
+            assert!(cpus.iter().zip(cpus.iter().skip(1)).all(|(a, b)| topology.distance(a, b) > 0));
+            true
+        });
     }
 }

@@ -6,6 +6,9 @@ mod cgroup;
 mod client;
 mod daemon;
 mod files;
+#[cfg(test)]
+#[path = "../../sim/tests/input/fuzz.rs"]
+mod fuzz;
 mod guest;
 mod hook;
 mod hwloc;

@@ -157,4 +157,16 @@ mod tests {
             assert!(error.contains(cause), "{error}");
         }
     }
+
+    #[test]
+    fn fuzz_guest_lists() {
+        crate::fuzz::text(&["a,p,1,1,,core\nb,q,3,,\"1,3\",\nc,q,2,2.5,,\nd,r,1,,,"], |rows| {
+            let Ok(plan) = plan(rows) else { return false };
+            for row in plan.lines().skip(1) {
+                let mut cpus = row.rsplit(',').next().unwrap().split(' ');
+                assert!(cpus.all(|cpu| cpu.parse::<usize>().is_ok_and(|cpu| cpu < 16)), "{row}");
+            }
+            true
+        });
+    }
 }

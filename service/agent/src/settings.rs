@@ -88,4 +88,12 @@ mod tests {
             assert!(error.contains(bad.split(' ').next().unwrap()), "{error}");
         }
     }
+
+    #[test]
+    fn fuzz_settings() {
+        let file = "urls = ['https://berth.example:8790']\ninterval_s = 30\ncpus = '0-3,^1'\n";
+        crate::fuzz::text(&[file], |text| {
+            Settings::parse(text).inspect(|settings| assert!(settings.interval_s > 0)).is_ok()
+        });
+    }
 }

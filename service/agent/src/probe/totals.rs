@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::cgroup::own_cgroup;
-use crate::files::{self, numbers};
+use crate::files::{self, count, numbers};
 use crate::libvirt::Domain;
 use crate::settings::Settings;
 
@@ -38,7 +38,7 @@ fn first(text: &str, key: &str) -> Option<f64> {
 
 fn stalled_s(folder: &Path, name: &str) -> Option<f64> {
     let text = text(folder, name);
-    Some(text.lines().next()?.split_once("total=")?.1.parse::<f64>().ok()? / 1e6)
+    Some(count(text.lines().next()?.split_once("total=")?.1)? / 1e6)
 }
 
 /// From the text of `/proc/stat`. Guests' time is part of the user time.
@@ -52,7 +52,7 @@ pub fn host_busy_s(stat: &str) -> Option<f64> {
 /// The sums of two neighbouring columns of nanoseconds, in seconds.
 fn ran_and_waited_s<'a>(lines: impl Iterator<Item = &'a str>, at: usize) -> Option<(f64, f64)> {
     let pairs = lines.filter_map(|line| {
-        let mut seconds = line.split(' ').skip(at).map(|ns| Some(ns.parse::<f64>().ok()? / 1e9));
+        let mut seconds = line.split(' ').skip(at).map(|ns| Some(count(ns)? / 1e9));
         Some((seconds.next()??, seconds.next()??))
     });
     pairs.reduce(|a, b| (a.0 + b.0, a.1 + b.1))
@@ -83,8 +83,8 @@ impl Totals {
         let proc = settings.procfs.join(domain.pid.to_string());
         let stat = text(&proc, "stat");
         // Numbered as in proc(5). The name, which is the second, may have spaces and brackets.
-        let field = |n: usize| stat.rsplit_once(')')?.1.split_whitespace().nth(n - 3)?.parse().ok();
-        let sum = |a, b| field(a).zip(field(b)).map(|(a, b): (f64, f64)| a + b);
+        let field = |n: usize| count(stat.rsplit_once(')')?.1.split_whitespace().nth(n - 3)?);
+        let sum = |a, b| field(a).zip(field(b)).map(|(a, b)| a + b);
         let threads: BTreeSet<i32> = domain.threads.iter().map(|(_, thread)| *thread).collect();
         let queues: Vec<_> =
             threads.iter().map(|it| text(&proc, &format!("task/{it}/schedstat"))).collect();
@@ -96,8 +96,8 @@ impl Totals {
         let v2_busy_s =
             v2.as_ref().and_then(|it| Some(first(&text(it, "cpu.stat"), "usage_usec")? / 1e6));
         let v1_busy_s = || {
-            let usage = own_cgroup(&cgroups, &root, "cpuacct")?.join("cpuacct.usage");
-            Some(files::parsed::<f64>(&usage).ok()? / 1e9)
+            let v1 = own_cgroup(&cgroups, &root, "cpuacct")?;
+            Some(count(&text(&v1, "cpuacct.usage"))? / 1e9)
         };
         Self {
             busy_s: v2_busy_s.or_else(v1_busy_s).or_else(|| Some(sum(14, 15)? / TICKS_A_SECOND)),
@@ -132,5 +132,52 @@ impl Totals {
 
     pub fn cpu_wait(&self) -> Option<f64> {
         Some(self.waited_s? / self.ran_s.filter(|ran| *ran >= LEAST_RUN_S)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_engine::ids::InstanceId;
+
+    use super::*;
+    use crate::files::Tree;
+
+    #[test]
+    fn a_column_that_is_no_count_does_not_shift_the_others() {
+        assert_eq!(host_busy_s("cpu 100 0 100 900 0 0 0 0"), Some(2.0));
+        assert_eq!(host_busy_s("cpu 100 ? 100 900 0 0 0 0"), None);
+    }
+
+    #[test]
+    fn fuzz_procfs() {
+        let files = [
+            ("stat", "cpu  300 0 50 900 7 0 0 0"),
+            ("meminfo", "MemTotal: 8192 kB\nMemAvailable: 6144 kB"),
+            ("vmstat", "pswpin 1\npswpout 2\npgmajfault 5\noom_kill 3"),
+            ("schedstat", "cpu0 0 0 0 0 0 0 500 250 1"),
+            ("pressure/cpu", "some avg10=9.00 total=25"),
+            ("1/stat", "1 (a) b) S 1 1 1 0 -1 0 9 0 4 0 20 5"),
+            ("1/status", "VmRSS:\t 512 kB"),
+            ("1/task/9/schedstat", "500 250 1"),
+        ];
+        let (tree, uuid) = (Tree::new(), InstanceId::numbered(1));
+        let settings =
+            Settings { procfs: tree.path(""), sysfs: tree.path(""), ..Settings::default() };
+        let xml = format!("<domain><uuid>{uuid}</uuid><vcpu>1</vcpu></domain>");
+        let mut domain = Domain::parse(&xml).unwrap();
+        (domain.pid, domain.threads) = (1, vec![(0, 9)]);
+        crate::fuzz::text(&[files.map(|(_, text)| text).join("%")], |text| {
+            for ((name, _), text) in files.iter().zip(text.split('%').chain([""; 8])) {
+                tree.put(name, text);
+            }
+            [Totals::of_host(&settings), Totals::of_guest(&settings, &domain)].iter().all(|it| {
+                let times = [it.busy_s, it.ran_s, it.waited_s, it.cpu_stalled_s, it.cpu_wait()];
+                let counts =
+                    [it.faults, it.major_faults, it.swapped_pages, it.oom_kills, it.ram_mib];
+                let mut all = times.into_iter().chain(counts).flatten();
+                assert!(all.all(|value| value.is_finite() && value >= 0.0), "{it:?}");
+                it.busy_s.and(it.ran_s).and(it.ram_mib).is_some()
+            })
+        });
     }
 }
