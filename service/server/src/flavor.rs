@@ -42,7 +42,7 @@ pub fn wants_huge_pages(specs: &ExtraSpecs) -> bool {
 pub fn resources(specs: &ExtraSpecs, vcpus: u32, disk_gb: u64) -> Resources {
     let pinned = if is_pinned(specs) { vcpus.into() } else { 0 };
     let overrides = specs.iter().filter_map(|(key, amount)| {
-        Some((key.strip_prefix("resources:")?, amount.trim().parse::<u32>().ok()?.into()))
+        Some((key.strip_prefix("resources:")?.trim(), amount.trim().parse::<u32>().ok()?.into()))
     });
     [("DISK_GB", disk_gb), (PINNED_CPUS, pinned)]
         .into_iter()
@@ -54,4 +54,35 @@ pub fn resources(specs: &ExtraSpecs, vcpus: u32, disk_gb: u64) -> Resources {
 /// The two classes that a size has fields for.
 pub fn is_cpu_or_ram(class: &str) -> bool {
     matches!(class, "VCPU" | "MEMORY_MB")
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_engine::size::Size;
+
+    use super::*;
+
+    #[test]
+    fn a_stray_space_does_not_make_cpus_another_resource() {
+        let specs = [("resources:VCPU ".into(), "4".into())].into();
+        assert_eq!(resources(&specs, 4, 20), resources(&ExtraSpecs::new(), 4, 20));
+    }
+
+    #[test]
+    fn fuzz_extra_specs() {
+        let samples = [
+            "berth:cpu_level=1.5\nresources:PCPU=2\nresources:VCPU=4\nresources:CUSTOM_A=1",
+            "berth:cpu_template=1,1.5,6\nhw:cpu_policy=dedicated\nresources:DISK_GB=0",
+        ];
+        crate::fuzz::text(&samples, |text| {
+            let pairs = text.lines().filter_map(|line| line.split_once('='));
+            let specs = pairs.map(|(key, value)| (key.into(), value.into())).collect();
+            let named = |why: &Invalid| assert!(why.field.starts_with("extra_specs.berth:"));
+            let Ok(levels) = cpu_levels(&specs).inspect_err(named) else { return false };
+            let size = Size::new(4, 512, None).claiming(resources(&specs, 4, 20)).at_levels(levels);
+            assert!((0.0..=4.0).contains(&size.worth()));
+            assert!(!size.resources.keys().any(|class| is_cpu_or_ram(class.as_str())));
+            true
+        });
+    }
 }

@@ -12,6 +12,9 @@ mod dashboard;
 pub mod doctor;
 mod flavor;
 mod follow;
+#[cfg(test)]
+#[path = "../../sim/tests/input/fuzz.rs"]
+mod fuzz;
 mod history;
 mod loops;
 mod metrics;

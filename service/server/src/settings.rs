@@ -196,3 +196,23 @@ fn without_source(error: config::ConfigError) -> anyhow::Error {
     let lines: Vec<&str> = message.trim().lines().filter(|line| !line.contains(" |")).collect();
     anyhow!(lines.join(": "))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_settings() {
+        let toml = "listen = '127.0.0.1:8790'\n[cloud]\npage_size = 9\ntimeout_s = 0.5\n\
+                    [ratios]\nretention_days = 7\ninterval_s = 60\n[prometheus]\nwindow_s = 300\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        crate::fuzz::bytes(&[toml], |toml| {
+            std::fs::write(&file, toml).unwrap();
+            let Ok(settings) = Settings::from_file(file.path()) else { return false };
+            for Seconds(wait) in [settings.cloud.timeout_s, settings.ratios.interval_s] {
+                assert!(std::time::Instant::now().checked_add(wait).is_some());
+            }
+            true
+        });
+    }
+}

@@ -239,4 +239,22 @@ clouds:
         assert_eq!(found, ["berth", r#"é"\ #🙂"#, "south", "internal"]);
         assert_eq!(cacert, None);
     }
+
+    #[test]
+    fn fuzz_clouds_yaml() {
+        let clouds = "
+clouds:
+  base: &a
+    auth: {auth_url: 'http://127.0.0.1:1', username: berth, password: 1234, project_id: p}
+    verify: false
+  prod:
+    <<: [*a]
+    interface: internal
+";
+        let file = tempfile::NamedTempFile::with_suffix(".yaml").unwrap();
+        crate::fuzz::bytes(&[clouds], |yaml| {
+            std::fs::write(&file, yaml).unwrap();
+            Login::from_files("prod", file.path(), None).and_then(|it| it.credentials()).is_ok()
+        });
+    }
 }

@@ -83,4 +83,26 @@ mod tests {
         let expected = HostSample { at: Timestamp(4), cpu_cores: Some(2.0), ..Default::default() };
         assert_eq!(found[&HostId::numbered(1)], [expected]);
     }
+
+    #[test]
+    fn fuzz_answers() {
+        let uuid = InstanceId::numbered(1);
+        let answer = format!(
+            r#"[{{"metric": {{"uuid": "{uuid}"}}, "values": [[60, "0.5"], [120.5, "2"], [180, "0"]]}}]"#
+        );
+        crate::fuzz::bytes(&[answer], |json| {
+            let answers =
+                Query::OF_USE.map(|query| Some((query, serde_json::from_slice(json).ok()?)));
+            let answers: Vec<_> = answers.into_iter().flatten().collect();
+            let span = Span { start: 60, end: 180, step: 60 };
+            let found = samples(&answers, span, |_| Some(HostId::numbered(1)));
+            for all in found.values() {
+                assert!(all.is_sorted_by(|a, b| a.at < b.at));
+                assert!(
+                    all.iter().all(|it| (60..=180).contains(&it.at.0) && it.validate().is_ok())
+                );
+            }
+            !found.is_empty()
+        });
+    }
 }

@@ -135,4 +135,16 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_targets() {
+        let name = "cn0.a.example".parse().unwrap();
+        let hosts = [Arc::new(Host::new(HostId::numbered(1), name, Cores(8), Mib(8)))];
+        crate::fuzz::text(&["CN0.a.example:9100", "cn0"], |label| {
+            let found = find(&hosts, &[], &[target(label, None)], &[]);
+            assert_eq!(found.hosts.len() + found.strays.len(), 1);
+            assert!(found.hosts.is_empty() || label.to_lowercase().starts_with("cn0"));
+            found.strays.is_empty()
+        });
+    }
 }

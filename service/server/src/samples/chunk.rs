@@ -79,9 +79,9 @@ pub(super) fn encode(samples: &mut [HostSample]) -> Vec<u8> {
 
 pub(super) fn decode(data: &[u8]) -> Option<Vec<HostSample>> {
     let chunk: Chunk = postcard::from_bytes(data).ok()?;
-    let mut at = 0;
+    let mut at = 0_i64;
     let sample = |row: &Row| {
-        at += row.after;
+        at = at.checked_add(row.after)?;
         let vm = |&(position, cpu, ram): &(usize, u64, u64)| {
             Some(VmSample {
                 instance: *chunk.vms.get(position)?,
@@ -97,4 +97,33 @@ pub(super) fn decode(data: &[u8]) -> Option<Vec<HostSample>> {
         Some(sample)
     };
     chunk.rows.iter().map(sample).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(steps: &[i64]) -> Vec<u8> {
+        let row =
+            |&after| Row { after, values: [1501, 0, 1, 2, 3, 4, 5, 6], vms: vec![(0, 9, 513)] };
+        let chunk =
+            Chunk { vms: vec![InstanceId::numbered(1)], rows: steps.iter().map(row).collect() };
+        postcard::to_extend(&chunk, Vec::new()).unwrap()
+    }
+
+    #[test]
+    fn a_chunk_whose_times_overflow_is_damaged() {
+        assert_eq!(decode(&stored(&[i64::MAX, 1])), None);
+    }
+
+    #[test]
+    fn fuzz_chunks() {
+        crate::fuzz::bytes(&[stored(&[1_735_689_600, 60, -30])], |data| {
+            let valid =
+                |all: &Vec<HostSample>| all.iter().all(|it| it.at.0 >= 0 && it.validate().is_ok());
+            let Some(mut samples) = decode(data).filter(valid) else { return false };
+            assert_eq!(decode(&encode(&mut samples)), Some(samples));
+            true
+        });
+    }
 }
