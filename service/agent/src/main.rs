@@ -6,16 +6,21 @@ mod cgroup;
 mod client;
 mod daemon;
 mod files;
+#[cfg(test)]
+#[path = "../../sim/tests/input/fuzz.rs"]
+mod fuzz;
 mod guest;
 mod hook;
 mod hwloc;
 mod libvirt;
 mod machine;
+mod nova_conf;
 mod pinner;
 mod plan;
 mod probe;
 mod settings;
 mod state;
+mod status;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use berth_engine::Invalid;
-use berth_engine::ids::{Name, ProjectId, Timestamp};
+use berth_engine::ids::{ProjectId, Timestamp};
 use berth_engine::size::{CpuLevel, Mib};
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -12,6 +12,7 @@ use rand_pcg::Pcg64Mcg;
 
 use super::behaviour::Behaviour;
 use super::{DAY_S, Flavor, Model, Profile};
+use crate::name;
 use crate::trace::{Lifecycle, Series, Vm};
 
 const MOST_DAYS: f64 = 3_650.0;
@@ -21,6 +22,15 @@ const LARGEST_BATCH: f64 = 100.0;
 /// Shares of VMs by CPU level, written `1=50,3=50`. The level `none` is the dynamic pool.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LevelMix(pub Vec<(Option<CpuLevel>, f64)>);
+
+impl LevelMix {
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
+        let mut shares = self.0.iter().map(|(_, share)| share);
+        let valid = shares.clone().all(|share| (0.0..=100.0).contains(share))
+            && shares.any(|share| *share > 0.0);
+        Invalid::unless(valid, "levels", "shares must be from 0 to 100, and not all 0")
+    }
+}
 
 impl FromStr for LevelMix {
     type Err = String;
@@ -69,12 +79,10 @@ impl Recipe {
     pub fn catalogue(&self, model: &Model) -> Result<Vec<Flavor>, Invalid> {
         let sized = model.flavors.iter().any(|flavor| flavor.share > 0.0);
         Invalid::unless(sized, "flavors", "the model has none; take another's with --sizes")?;
-        let Some(LevelMix(levels)) = &self.levels else { return Ok(model.flavors.clone()) };
-        let valid = levels.iter().all(|(_, share)| (0.0..=100.0).contains(share))
-            && levels.iter().any(|(_, share)| *share > 0.0);
-        Invalid::unless(valid, "levels", "shares must be from 0 to 100, and not all 0")?;
+        let Some(mix) = &self.levels else { return Ok(model.flavors.clone()) };
+        mix.check()?;
         let mut catalogue = Vec::new();
-        for &(cpu_level, share) in levels {
+        for &(cpu_level, share) in &mix.0 {
             let cap = self.oversold_ram_mib.filter(|_| cpu_level > Some(CpuLevel::DEDICATED));
             let sold = model.flavors.iter().filter(|f| cap.is_none_or(|cap| f.ram_mib <= cap));
             let total: f64 = sold.clone().map(|flavor| flavor.share).sum();
@@ -85,6 +93,8 @@ impl Recipe {
                 ..*f
             }));
         }
+        let is_sold = catalogue.iter().any(|flavor| flavor.share > 0.0);
+        Invalid::unless(is_sold, "levels", "the shares are too small to tell from 0")?;
         Ok(catalogue)
     }
 }
@@ -166,10 +176,6 @@ fn launches(model: &Model, recipe: &Recipe, rng: &mut impl Rng) -> Result<Vec<La
     Ok(launches)
 }
 
-fn numbered<T: FromStr<Err: std::fmt::Debug>>(kind: &str, number: usize) -> T {
-    format!("{kind}-{number}").parse().expect("a word and a number make a valid name")
-}
-
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub lifecycle: Lifecycle,
@@ -193,19 +199,20 @@ impl Workload {
         let mut flavors = deal(recipe.vms as usize, &shares, rng);
         flavors.extend(deal(total - flavors.len(), &shares, rng));
         let projects: Vec<ProjectId> =
-            (1..=recipe.projects as usize).map(|n| numbered("project", n)).collect();
+            (1..=recipe.projects as usize).map(|n| name(format_args!("project-{n}"))).collect();
         let popularity = Zipf::new(projects.len() as f64, 1.0).ok();
 
         let end_s = (recipe.days * DAY_S as f64).ceil() as i64;
         let (mut vms, mut draws) = (Vec::with_capacity(total), Vec::with_capacity(total));
         for Launch { start_s, profile, vms: count } in launches {
             let project = popularity.map(|zipf| &projects[rng.sample(zipf) as usize - 1]);
-            let mean_life_s = DAY_S as f64 / model.profiles[profile].departures_per_day;
+            // A rate of -0 passes for 0, and would make the life endlessly negative.
+            let mean_life_s = DAY_S as f64 / model.profiles[profile].departures_per_day.abs();
             for _ in 0..count {
                 let Flavor { vcpus, ram_mib, cpu_level, .. } = catalogue[flavors[vms.len()]];
                 let leaves_s = start_s as f64 + (rng.sample::<f64, _>(Exp1) * mean_life_s).ceil();
                 vms.push(Vm {
-                    name: numbered::<Name>("vm", vms.len() + 1),
+                    name: name(format_args!("vm-{}", vms.len() + 1)),
                     project: project.cloned(),
                     vcpus,
                     ram_mib,
