@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::round::Round;
 use crate::capacity::{Capacity, Load, Room, how_many};
 use crate::fleet::HostState;
+use crate::ids::ServerGroupId;
 use crate::isolation::Depth;
 use crate::isolation::tenants::{Tenant, TenantIx};
 use crate::size::Size;
@@ -27,10 +28,18 @@ pub(super) struct Scarcity {
 /// The other VMs on hosts that are down. Amounts are in hosts.
 #[derive(Default)]
 struct Waiting<'a> {
-    /// The projects that share with few, each with the level of its widest such rule.
-    exclusive: HashMap<TenantIx, (Depth, f64)>,
+    exclusive: HashMap<TenantIx, Exclusive>,
     /// Of the rest, each size that is larger than this VM: what one takes, and how many there are.
     larger: HashMap<&'a Size, (f64, u32)>,
+}
+
+/// What waits of a project that shares with few.
+struct Exclusive {
+    /// Of its widest such rule.
+    depth: Depth,
+    hosts: f64,
+    /// Each member may need a host of its own.
+    groups: HashMap<ServerGroupId, u32>,
 }
 
 impl<'a> Round<'a> {
@@ -78,12 +87,17 @@ impl<'a> Round<'a> {
             });
             for vm in others {
                 let share = hosts_taken_by(host, &vm.size);
-                let project = fleet.instance(vm.instance).map(|vm| &vm.belonging.project);
-                let tenant = project.and_then(|id| fleet.tenants.get(id));
+                let whose = fleet.instance(vm.instance).map(|vm| &vm.belonging);
+                let tenant = whose.and_then(|whose| fleet.tenants.get(&whose.project));
                 let rule = |it: &Tenant| Some((it.ix, it.widest_exclusive_rule()?));
                 match tenant.and_then(rule) {
                     Some((ix, depth)) if ix != self.tenant.ix => {
-                        waiting.exclusive.entry(ix).or_insert((depth, 0.0)).1 += share;
+                        let none = || Exclusive { depth, hosts: 0.0, groups: HashMap::default() };
+                        let project = waiting.exclusive.entry(ix).or_insert_with(none);
+                        project.hosts += share;
+                        if let Some(group) = whose.and_then(|whose| whose.group) {
+                            *project.groups.entry(group).or_default() += 1;
+                        }
                     }
                     _ if share > own => waiting.larger.entry(&vm.size).or_insert((share, 0)).1 += 1,
                     _ => {}
@@ -105,7 +119,7 @@ impl<'a> Round<'a> {
                 let domain = &index.domains[**ix as usize];
                 domain.depth == *depth && domain.is_empty()
             });
-            let wanted = waiting.exclusive.values().filter(|(level, _)| level == depth).count();
+            let wanted = waiting.exclusive.values().filter(|it| it.depth == *depth).count();
             wanted > 0 && domains.collect::<BTreeSet<_>>().len() <= wanted
         };
         (0..=lowest.0).map(Depth).filter(is_scarce).collect()
@@ -133,7 +147,11 @@ impl<'a> Round<'a> {
 
 impl<'a> Waiting<'a> {
     fn for_rules(&self) -> f64 {
-        self.exclusive.values().map(|(_, share)| share.ceil()).sum()
+        let needed = |it: &Exclusive| {
+            let apart = it.groups.values().copied().max().unwrap_or(0);
+            (MARGIN * it.hosts).ceil() + f64::from(apart.saturating_sub(1))
+        };
+        self.exclusive.values().map(needed).sum()
     }
 
     /// From the largest, in an order that every replica agrees on.
