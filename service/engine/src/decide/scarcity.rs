@@ -79,14 +79,17 @@ impl<'a> Round<'a> {
     fn waiting(&self) -> Waiting<'a> {
         let (fleet, mut waiting) = (self.fleet, Waiting::default());
         let hosts = fleet.index.briefs.iter().zip(fleet.hosts());
+        // An empty host has measured nothing, and may take far fewer VMs than the lost one had.
+        let spare = hosts.clone().find(|(brief, _)| brief.is_spare()).map(|(_, host)| host);
         for (_, host) in hosts.filter(|(brief, _)| brief.is_down) {
-            let own = hosts_taken_by(host, &self.request.size);
+            let share_of = |size| hosts_taken_by(spare.unwrap_or(host), size);
+            let own = share_of(&self.request.size);
             let others = host.residents.iter().filter(|vm| {
                 vm.instance != self.request.instance
                     && fleet.holds_of_instance(vm.instance).next().is_none()
             });
             for vm in others {
-                let share = hosts_taken_by(host, &vm.size);
+                let share = share_of(&vm.size);
                 let whose = fleet.instance(vm.instance).map(|vm| &vm.belonging);
                 let tenant = whose.and_then(|whose| fleet.tenants.get(&whose.project));
                 let rule = |it: &Tenant| Some((it.ix, it.widest_exclusive_rule()?));

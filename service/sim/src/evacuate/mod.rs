@@ -222,6 +222,14 @@ mod tests {
     }
 
     #[test]
+    fn a_thousand_evacuations_at_once_leave_the_empty_hosts_that_alone_projects_need() {
+        let study = Scenario { racks: 4, rack_hosts: 25, at_once: 1000, ..SMALL }.run().unwrap();
+
+        assert!(study.have_a_place > 1000, "{study:?}");
+        assert_eq!(study.results[&Handling::Default].placed, study.have_a_place);
+    }
+
+    #[test]
     fn an_emergency_finds_room_in_a_cloud_with_no_reserve_and_breaks_no_rule() {
         let study = Scenario { has_reserve: false, ..SMALL }.run().unwrap();
         let [default, emergency] =
