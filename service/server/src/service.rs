@@ -75,7 +75,9 @@ impl Service {
         let address = listener.local_addr()?;
         let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
         let (stop_listening, stopped) = oneshot::channel();
-        let (router, stopped) = (api::router(app.clone()), async { stopped.await.unwrap_or(()) });
+        // A bare router would be built anew for each connection, which takes 300 KiB.
+        let router = api::router(app.clone()).into_make_service();
+        let stopped = async { stopped.await.unwrap_or(()) };
         let http = if let Some(acceptor) = tls {
             let listener = TlsListener::new(listener, acceptor);
             tokio::spawn(

@@ -18,16 +18,16 @@ class Callers:
     """Starting a thread takes a tenth of a whole call, so some are kept. Make it after any fork."""
 
     def __init__(self) -> None:
-        self._idle: list[queue.Queue[Any]] = []
+        self._idle: list[queue.SimpleQueue[Any]] = []
 
     def run(self, call: Callable[[], T], timeout_s: float) -> T:
         """Raises what `call` does, or TimeoutError."""
         try:
             inbox = self._idle.pop()
         except IndexError:
-            inbox = queue.Queue()
+            inbox = queue.SimpleQueue()
             threading.Thread(target=self._serve, args=[inbox], name="berth-call", daemon=True).start()
-        outcomes: queue.Queue[T | Exception] = queue.Queue()
+        outcomes: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
         inbox.put((call, outcomes))
         try:
             outcome = outcomes.get(timeout=timeout_s)
@@ -37,7 +37,7 @@ class Callers:
             raise outcome
         return outcome
 
-    def _serve(self, inbox: queue.Queue[Any]) -> None:
+    def _serve(self, inbox: queue.SimpleQueue[Any]) -> None:
         stays = True
         while stays:
             call, outcomes = inbox.get()

@@ -5,7 +5,6 @@ import json
 import re
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import urllib3
@@ -132,7 +131,8 @@ def _token() -> str:
     token: str = CONF.berth.token or ""
     if not token and CONF.berth.token_file:
         try:
-            token = Path(CONF.berth.token_file).read_bytes().decode("utf-8-sig", errors="replace").strip()
+            with open(CONF.berth.token_file, "rb", buffering=0) as file:
+                token = file.readall().decode("utf-8-sig", errors="replace").strip()
         except OSError as error:
             raise OutageError(f"cannot read [berth] token_file: {error}") from error
     # Checked here because the HTTP library's own complaint would quote the secret.

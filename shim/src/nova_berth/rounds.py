@@ -17,9 +17,11 @@ from nova_berth import facts
 class Rounds:
     def __init__(self, spec: objects.RequestSpec, hosts: list[HostState]) -> None:
         self._request = facts.of_request(spec)
-        self._request["one_per_host"] |= facts.claims_nested_providers(hosts)
         # A move keeps the num_instances of the boot that made the server.
         self._total = 1 if facts.is_move(spec) else spec.num_instances
+        # Looking takes as long as Berth's ranking does, and tells nothing about one plain VM.
+        if self._total > 1 or self._request["resources"].keys() - {"DISK_GB"}:
+            self._request["one_per_host"] |= facts.claims_nested_providers(hosts)
         self._first = [(host, host.num_instances) for host in hosts]
         self._instances: list[str] = []
 

@@ -20,6 +20,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::host_numbers::{self, HostNumbers};
+use super::statement::Statement;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Term {
@@ -152,6 +153,7 @@ impl HoldEnd {
 /// A decision that paused for spares is stored twice under one id, and the last one stands.
 pub(super) async fn save(
     connection: &mut PgConnection,
+    statement: &mut Statement,
     decisions: &[NewDecision],
     numbers: &mut HostNumbers,
 ) -> Result<()> {
@@ -174,44 +176,41 @@ pub(super) async fn save(
     if ids.is_empty() {
         return Ok(());
     }
-    sqlx::query(
+    let lists = [
+        statement.bind(ids)?,
+        statement.bind(requests)?,
+        statement.bind(instances)?,
+        statement.bind(holds)?,
+        statement.bind(docs)?,
+        statement.bind(hosts)?,
+        statement.bind(projects)?,
+        statement.bind(refusals)?,
+        statement.bind(unguarded)?,
+    ];
+    statement.add(&format!(
         "INSERT INTO decisions (id, request, instance, hold, doc, hosts, project, refused, unguarded)
          SELECT id, request, instance, hold, doc::json, hosts, project, refused, unguarded
-         FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9)
-              AS new (id, request, instance, hold, doc, hosts, project, refused, unguarded)
+         FROM unnest({}) AS new (id, request, instance, hold, doc, hosts, project, refused, unguarded)
          ON CONFLICT (id) DO UPDATE
          SET hold = coalesce(excluded.hold, decisions.hold), refused = excluded.refused,
              doc = excluded.doc, hosts = excluded.hosts",
-    )
-    .bind(&ids)
-    .bind(requests)
-    .bind(instances)
-    .bind(holds)
-    .bind(docs)
-    .bind(hosts)
-    .bind(projects)
-    .bind(refusals)
-    .bind(unguarded)
-    .execute(connection)
-    .await?;
+        lists.join(", ")
+    ));
     Ok(())
 }
 
-pub(super) async fn save_hold_ends(
-    connection: &mut PgConnection,
+pub(super) fn save_hold_ends(
+    statement: &mut Statement,
     ends: &[(DecisionId, HoldEnd)],
 ) -> Result<()> {
     if ends.is_empty() {
         return Ok(());
     }
     let (holds, docs): (Vec<Uuid>, Vec<_>) = ends.iter().map(|(id, end)| (id.0, Json(end))).unzip();
-    sqlx::query(
-        "INSERT INTO hold_ends (hold, doc) SELECT * FROM unnest($1, $2::jsonb[]) ON CONFLICT DO NOTHING",
-    )
-    .bind(holds)
-    .bind(docs)
-    .execute(connection)
-    .await?;
+    let (holds, docs) = (statement.bind(holds)?, statement.bind(docs)?);
+    statement.add(&format!(
+        "INSERT INTO hold_ends (hold, doc) SELECT * FROM unnest({holds}, {docs}::jsonb[]) ON CONFLICT DO NOTHING"
+    ));
     Ok(())
 }
 

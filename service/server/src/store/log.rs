@@ -11,6 +11,7 @@ use sqlx::{ConnectOptions, Executor, FromRow, PgConnection};
 use uuid::Uuid;
 
 use super::Pending;
+use super::statement::Statement;
 
 /// Postgres ends the session of a replica that freezes while it has the lock.
 pub(super) const LONGEST_LOCK: Duration = Duration::from_secs(15);
@@ -84,29 +85,27 @@ pub(super) async fn read_since(
     Ok((reached == head.token).then_some((head, changes)))
 }
 
-pub(super) async fn append(
-    connection: &mut PgConnection,
-    mut head: Head,
-    pending: &Pending,
-) -> Result<Head> {
-    if pending.cloud_cursor.is_some() {
-        head.cloud_cursor = pending.cloud_cursor;
-        let update = sqlx::query("UPDATE head SET cloud_cursor = $1").bind(head.cloud_cursor);
-        update.execute(&mut *connection).await?;
+pub(super) fn append(statement: &mut Statement, old: Head, pending: &Pending) -> Result<Head> {
+    if pending.changes.is_empty() && pending.cloud_cursor.is_none() {
+        return Ok(old);
     }
+    let head = Head {
+        version: Version(old.version.0 + pending.changes.len() as u64),
+        token: if pending.changes.is_empty() { old.token } else { Uuid::new_v4() },
+        cloud_cursor: pending.cloud_cursor.or(old.cloud_cursor),
+    };
+    let (version, token) =
+        (statement.bind(head.version.0.cast_signed())?, statement.bind(head.token)?);
+    let cursor = statement.bind(head.cloud_cursor)?;
+    statement.add(&format!(
+        "UPDATE head SET version = {version}, token = {token}, cloud_cursor = {cursor}"
+    ));
     if !pending.changes.is_empty() {
-        let parent = std::mem::replace(&mut head.token, Uuid::new_v4());
-        head.version.0 += pending.changes.len() as u64;
-        sqlx::query(
-            "WITH moved AS (UPDATE head SET version = $1, token = $2)
-             INSERT INTO log (version, token, parent, changes) VALUES ($1, $2, $3, $4)",
-        )
-        .bind(head.version.0.cast_signed())
-        .bind(head.token)
-        .bind(parent)
-        .bind(serde_json::to_string(&pending.changes)?)
-        .execute(connection)
-        .await?;
+        let parent = statement.bind(old.token)?;
+        let changes = statement.bind(serde_json::to_string(&pending.changes)?)?;
+        statement.add(&format!(
+            "INSERT INTO log (version, token, parent, changes) VALUES ({version}, {token}, {parent}, {changes})"
+        ));
     }
     Ok(head)
 }

@@ -12,6 +12,7 @@ pub mod notes;
 pub mod policies;
 pub mod prune;
 mod records;
+mod statement;
 mod writer;
 
 use std::sync::Arc;

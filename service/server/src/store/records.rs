@@ -13,6 +13,7 @@ use serde_json::from_str;
 use sqlx::{Executor, PgConnection, Row};
 
 use super::log::{self, Head};
+use super::statement::Statement;
 
 const ROWS_AT_ONCE: usize = 10_000;
 
@@ -87,8 +88,14 @@ fn from_row(table: &str, key: &str, doc: &str) -> Result<Change> {
     })
 }
 
-pub(super) async fn save(connection: &mut PgConnection, changes: &[Change]) -> Result<()> {
+/// The last of them are left in `statement`.
+pub(super) async fn save(
+    connection: &mut PgConnection,
+    statement: &mut Statement,
+    changes: &[Change],
+) -> Result<()> {
     for changes in changes.chunks(ROWS_AT_ONCE) {
+        statement.send(connection).await?;
         // The last change to a record is the one that stands.
         let mut tables: BTreeMap<&str, BTreeMap<String, Option<String>>> = BTreeMap::new();
         for change in changes {
@@ -101,13 +108,17 @@ pub(super) async fn save(connection: &mut PgConnection, changes: &[Change]) -> R
                 if doc.is_some() { &mut keys } else { &mut deleted }.push(key);
                 docs.extend(doc);
             }
-            let statement = format!(
-                "WITH deleted AS (DELETE FROM {table} WHERE key = ANY($1))
-                 INSERT INTO {table} (key, doc) SELECT key, doc::json FROM unnest($2, $3) AS new (key, doc)
-                 ON CONFLICT (key) DO UPDATE SET doc = excluded.doc"
-            );
-            let query = sqlx::query(&statement).bind(deleted).bind(keys).bind(docs);
-            query.execute(&mut *connection).await?;
+            if !deleted.is_empty() {
+                let deleted = statement.bind(deleted)?;
+                statement.add(&format!("DELETE FROM {table} WHERE key = ANY({deleted})"));
+            }
+            if !keys.is_empty() {
+                let (keys, docs) = (statement.bind(keys)?, statement.bind(docs)?);
+                statement.add(&format!(
+                    "INSERT INTO {table} (key, doc) SELECT key, doc::json FROM unnest({keys}, {docs}) AS new (key, doc)
+                     ON CONFLICT (key) DO UPDATE SET doc = excluded.doc"
+                ));
+            }
         }
     }
     Ok(())

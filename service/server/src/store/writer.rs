@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use super::host_numbers::HostNumbers;
 use super::intake::{Acknowledge, Intake, Work};
 use super::log::{self, Head};
+use super::statement::Statement;
 use super::{Pending, Stamp, Status, Txn, decisions, policies, records};
 
 /// How often an idle replica looks for the others' writes.
@@ -92,7 +93,12 @@ impl Writer {
             {
                 // Postgres stores the last few decisions while the next are made.
                 let made = std::mem::take(&mut pending.decisions);
-                let save = decisions::save(&mut connection, &made, &mut self.host_numbers);
+                let save = async {
+                    let statement = &mut Statement::default();
+                    decisions::save(&mut connection, statement, &made, &mut self.host_numbers)
+                        .await?;
+                    statement.send(&mut connection).await
+                };
                 let work = async { work(&self.fleet, self.epoch, writes, &mut pending) };
                 let (saved, worked) = tokio::join!(timeout(PATIENCE, save), work);
                 saved.context("the database is silent")??;
@@ -156,11 +162,13 @@ impl Writer {
         head: Head,
         pending: &Pending,
     ) -> Result<Head> {
-        records::save(connection, &pending.changes).await?;
+        let statement = &mut Statement::default();
+        records::save(connection, statement, &pending.changes).await?;
+        decisions::save(connection, statement, &pending.decisions, &mut self.host_numbers).await?;
+        decisions::save_hold_ends(statement, &pending.hold_ends)?;
+        let head = log::append(statement, head, pending)?;
+        statement.send(connection).await?;
         policies::save_authors(connection, &pending.policy_authors).await?;
-        decisions::save(connection, &pending.decisions, &mut self.host_numbers).await?;
-        decisions::save_hold_ends(connection, &pending.hold_ends).await?;
-        let head = log::append(connection, head, pending).await?;
         connection.execute("COMMIT").await?;
         Ok(head)
     }
