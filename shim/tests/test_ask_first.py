@@ -146,3 +146,10 @@ def test_an_outage_gets_one_deadline_and_the_usual_treatment(nova, berth, config
 
     assert nova.select() == hosts
     assert all("scope" in question for question in berth.questions)
+
+
+def test_a_cloud_with_a_disabled_cell_takes_the_ordinary_path(nova, berth, scheduler):
+    scheduler.host_manager.cells["disabled"] = objects.CellMapping(disabled=True)
+
+    assert nova.select() == [D]
+    assert (nova.queries, len(berth.questions)) == ([None], 1)

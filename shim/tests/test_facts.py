@@ -110,7 +110,9 @@ def test_pci_guests(asked, devices):
 
 @pytest.mark.parametrize(("elsewhere", "one_per_host"), [({"VGPU": 1}, True), ({"DISK_GB": 26}, False)])
 def test_nested_providers_are_one_per_host_and_shared_disk_is_not(asked, elsewhere, one_per_host):
-    assert asked(elsewhere=elsewhere)["one_per_host"] == one_per_host
+    spec = make_spec({"resources:VGPU": "1"})
+
+    assert asked(spec, elsewhere=elsewhere)["one_per_host"] == one_per_host
 
 
 @pytest.mark.parametrize(

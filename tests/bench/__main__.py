@@ -7,7 +7,7 @@ import signal
 USUAL = ("select", "weighers", "decisions", "engine", "samples", "scale")
 OTHERS = ("sync", "busy", "wide", "studies", "agent", "dashboard", "disk", "soak")
 SIZED = ("wide", "studies")
-HOMES = {"select": "nova", "weighers": "nova", "sync": "nova", "busy": "decisions", "disk": "samples"}
+HOMES = {"select": "nova", "weighers": "nova", "busy": "decisions", "disk": "samples"}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of: {', '.join(USUAL + OTHERS)}")

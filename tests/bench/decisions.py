@@ -13,6 +13,7 @@ from bench.fleet import Fleet, serving
 from bench.report import figure
 
 RUNS, CANDIDATES = 5, 1000
+EXPIRED = "SELECT count(*) FROM decisions WHERE id < '00010000-0000-0000-0000-000000000000'"
 
 
 class Load:
@@ -87,7 +88,9 @@ def busy():
 
             other = threading.Thread(target=repeat)
             other.start()
+            expired = service.sql(EXPIRED)
             outcome = load.run(1, 3)
+            assert before is not prune or expired > service.sql(EXPIRED), "no pruning ran beside it"
             done.set()
             other.join()
             print(f"{name}:", ", ".join(f"{key} {outcome[key]:.1f} ms" for key in ("p50", "p99", "max")))

@@ -16,6 +16,18 @@ CORES, RAM_MIB, DISK_GB = 64, 256 * 1024, 10_000
 FLAVORS = [(1, 2048), (1, 4096), (2, 4096), (2, 8192), (4, 8192), (4, 16384)]
 # One project in so many is alone, on hosts of its own. Each of the others has a few enemies.
 ALONE = 20
+# What the shim sends with any boot.
+FROM_THE_SHIM = {
+    "flavor": "m1",
+    "image": str(uuid.UUID(int=2)),
+    "resources": {"DISK_GB": 20},
+    "cell": str(uuid.UUID(int=1)),
+    "facts": {},
+    "wait_ms": 8000,
+    "shim": {"mode": "enforce", "on_outage": "refuse"},
+    "scheduler": {"name": "bench", "shim_version": "0", "enforcement": "enforced", "on_outage": "refuse"}
+    | {"filters": ["BerthFilter"], "weighers": ["nova_berth.BerthWeigher"], "max_placement_results": 1000},
+}
 
 
 class Fleet:
@@ -26,7 +38,7 @@ class Fleet:
         self.sharing = [project for n, project in enumerate(self.projects) if n % ALONE]
         self.hosts = [
             {"uuid": self.new_id(), "name": f"cn{n:05}", "vcpus": CORES, "ram_mib": RAM_MIB}
-            | {"domains": {"zone": f"z{n // 4000}", "rack": f"r{n // 40}"}}
+            | {"domains": {"zone": f"z{n // 4000}", "rack": f"r{n // 40}"}, "resources": {"DISK_GB": DISK_GB}}
             for n in range(hosts)
         ]
         self.ids = [host["uuid"] for host in self.hosts]
@@ -51,7 +63,7 @@ class Fleet:
     def boot(self, candidates):
         vm = self.vm(self._draw.choice(self.sharing), None)
         question = {"request": f"req-{vm['uuid']}", "instance": vm["uuid"], "candidates": candidates}
-        return question | {name: vm[name] for name in ("project", "vcpus", "ram_mib")}
+        return FROM_THE_SHIM | question | {name: vm[name] for name in ("project", "vcpus", "ram_mib")}
 
     def some_hosts(self, count):
         return self._draw.sample(self.ids, count)

@@ -7,7 +7,14 @@ from bench import samples
 from bench.fleet import Fleet, serving
 
 MINUTES, BOOTS_A_SECOND = 20, 50
-TABLES = ("log", "holds", "instances", "sample_arrivals", "samples", "decisions", "hold_ends")
+TABLES = ("log", "holds", "instances", "sample_arrivals", "samples", "decisions", "hold_ends", "stays")
+# What is two minutes old is made to look past its retention, so that pruning has its usual work.
+AGE = """
+UPDATE decisions SET id = overlay(id::text PLACING '0000' FROM 1)::uuid
+WHERE id > '0001{zeros}' AND (doc->>'made_at')::bigint < extract(epoch FROM now()) - 120;
+UPDATE hold_ends SET ended_at = '2000-01-01' WHERE ended_at < now() - interval '2 minutes';
+UPDATE stays SET since = '2000-01-01', until = '2000-01-02' WHERE until < now() - interval '2 minutes';
+SELECT 0""".format(zeros="0" * 28)
 
 
 def soak():
@@ -27,6 +34,7 @@ def soak():
             if second % 60 == 0:
                 service.send("POST", "/v1/samples", samples.batch(fleet, int(time.time()), vms=True))
                 service.send("GET", "/metrics")
+                service.sql(AGE)
                 rows = (f"{service.sql(f'SELECT count(*) FROM {table}'):16.0f}" for table in TABLES)
                 print(f"{second // 60:6} {service.memory_mib():6.0f}", *rows, flush=True)
             time.sleep(max(started + second - time.monotonic(), 0))

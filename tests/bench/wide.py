@@ -143,7 +143,17 @@ def reads(site):
     for path in ("healthz", "readyz", "metrics", "openapi.json"):
         site.call(f"GET /{path}")
     for path in (
-        *("status", "hosts", "projects", "groups", "isolation", "violations", "dedicated", "decisions"),
+        *(
+            "status",
+            "hosts",
+            "host-names",
+            "projects",
+            "groups",
+            "isolation",
+            "violations",
+            "dedicated",
+            "decisions",
+        ),
         *("holds", "shadow", "ratios", "policy", "policy/hardened", "policy/versions"),
         *("exposure", "seekers", "interference/hosts", "interference/profiles", "emergency", "tokens"),
     ):

@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 
 use crate::fleet::Fleet;
 use crate::host::Host;
@@ -53,7 +55,9 @@ pub struct Audit {
     policy: Arc<Policy>,
     hosts: Vec<Arc<Host>>,
     agents: HashMap<HostId, Arc<Agent>>,
-    vms: Vec<(HostId, ProjectId, InstanceId)>,
+    projects: IndexSet<ProjectId, RandomState>,
+    /// With their hosts and their projects, by their places in those lists.
+    vms: Vec<(u32, u32, InstanceId)>,
     rules: BTreeMap<Owner, Vec<Rule>>,
     domains: HashMap<ProjectId, DomainId>,
     groups: BTreeMap<Name, BTreeSet<ProjectId>>,
@@ -68,9 +72,18 @@ impl Audit {
         for (owner, rule) in fleet.rules().filter(|(owner, _)| only.is_none_or(|o| o == *owner)) {
             rules.entry(owner.clone()).or_default().push(rule.clone());
         }
-        let mut vms = Vec::new();
-        for vm in fleet.instances().take(if rules.is_empty() { 0 } else { usize::MAX }) {
-            vms.extend(vm.places.iter().map(|at| (at.host, vm.belonging.project.clone(), vm.uuid)));
+        let hosts = fleet.hosts().iter().zip(0..);
+        let positions: HashMap<HostId, u32> = hosts.map(|(host, at)| (host.uuid, at)).collect();
+        let count = if rules.is_empty() { 0 } else { fleet.instances().len() };
+        let (mut vms, mut projects) =
+            (Vec::with_capacity(count + count / 100), IndexSet::default());
+        for vm in fleet.instances().take(count) {
+            let whose = &vm.belonging.project;
+            let project = projects
+                .get_index_of(whose)
+                .unwrap_or_else(|| projects.insert_full(whose.clone()).0);
+            let hosts = vm.places.iter().filter_map(|place| positions.get(&place.host));
+            vms.extend(hosts.map(|host| (*host, project as u32, vm.uuid)));
         }
         let domains = fleet.projects().filter_map(|(id, p)| Some((id.clone(), p.domain.clone()?)));
         Self {
@@ -79,6 +92,7 @@ impl Audit {
             agents: (fleet.hosts().iter())
                 .filter_map(|state| Some((state.host.uuid, state.agent.clone()?)))
                 .collect(),
+            projects,
             vms,
             rules,
             domains: domains.collect(),
@@ -87,12 +101,12 @@ impl Audit {
     }
 
     pub fn run(&self) -> Findings {
-        let mut on_host: HashMap<HostId, Vec<(&ProjectId, InstanceId)>> = HashMap::default();
-        let mut rules_of: HashMap<&ProjectId, Vec<(&Owner, &Rule)>> = HashMap::default();
-        for (host, project, instance) in &self.vms {
-            on_host.entry(*host).or_default().push((project, *instance));
-            rules_of.entry(project).or_insert_with(|| self.rules_binding(project));
-        }
+        let mut on_host = vec![Vec::new(); self.hosts.len()];
+        self.vms
+            .iter()
+            .zip(0_u32..)
+            .for_each(|((host, project, _), vm)| on_host[*host as usize].push((*project, vm)));
+        let rules_of: Vec<_> = self.projects.iter().map(|id| self.rules_binding(id)).collect();
         let hierarchy = &self.policy.hierarchy;
         // `None` is the host. A level that has left the hierarchy is enforced at the widest one.
         let enforced_at = |rule: &Rule| {
@@ -102,43 +116,85 @@ impl Audit {
 
         let mut findings = Findings::default();
         for level in levels {
-            // A host is a domain of its own at host level, and wherever it names none.
-            let mut domains: BTreeMap<(&Name, Option<HostId>), Vec<HostId>> = BTreeMap::new();
-            for host in &self.hosts {
-                let named: Vec<&Name> = level.iter().flat_map(|at| host.domains_at(at)).collect();
-                for name in &named {
-                    domains.entry((name, None)).or_default().push(host.uuid);
-                }
-                if named.is_empty() {
-                    domains.insert((&host.name, Some(host.uuid)), vec![host.uuid]);
-                    findings.unlabelled_hosts.extend(level.map(|level| UnlabelledHost {
-                        uuid: host.uuid,
-                        name: host.name.clone(),
-                        level: level.clone(),
-                    }));
-                }
-            }
-            for ((domain, _), hosts) in domains {
-                let vms = || hosts.iter().filter_map(|host| on_host.get(host)).flatten();
-                let here = |project| {
-                    let rules: &Vec<(&Owner, &Rule)> = &rules_of[project];
-                    rules.iter().filter(|(_, rule)| enforced_at(rule) == level)
+            let here = |project: u32| {
+                rules_of[project as usize].iter().filter(|(_, rule)| enforced_at(rule) == level)
+            };
+            let foes: Vec<_> =
+                (0..self.projects.len() as u32).map(|it| self.foes(here(it))).collect();
+            let mut last_seen_in = vec![usize::MAX; self.projects.len()];
+            let domains = self.domains_at(level, &mut findings.unlabelled_hosts);
+            for (n, (domain, hosts)) in domains.into_iter().enumerate() {
+                let vms = || hosts.iter().flat_map(|host| &on_host[*host]);
+                // Most domains are cleared by numbers alone, before any name is compared.
+                vms().for_each(|(project, _)| last_seen_in[*project as usize] = n);
+                let first = vms().next().map(|(project, _)| project);
+                let is_shared = vms().any(|(project, _)| Some(project) != first);
+                let may_object = |(project, _): &(u32, u32)| match &foes[*project as usize] {
+                    Some(foes) => foes.iter().any(|foe| last_seen_in[*foe] == n),
+                    None => true,
                 };
-                if !vms().any(|(project, _)| here(project).next().is_some()) {
+                if !is_shared || !vms().any(may_object) {
                     continue;
                 }
                 let mut residents = Residents::new();
-                vms().for_each(|(project, vm)| residents.entry(project).or_default().push(*vm));
-                let agent = self.agents.get(&hosts[0]).map(|agent| &**agent);
-                for project in residents.keys() {
+                for &(project, vm) in vms() {
+                    residents
+                        .entry(&self.projects[project as usize])
+                        .or_default()
+                        .push(self.vms[vm as usize].2);
+                }
+                let agent = self.agents.get(&self.hosts[hosts[0]].uuid).map(|agent| &**agent);
+                let suspects: BTreeSet<u32> =
+                    vms().filter(|vm| may_object(vm)).map(|(project, _)| *project).collect();
+                for project in suspects {
+                    let id = &self.projects[project as usize];
                     let broken = here(project)
-                        .filter_map(|rule| self.check(project, *rule, domain, &residents, agent));
+                        .filter_map(|rule| self.check(id, *rule, domain, &residents, agent));
                     findings.violations.extend(broken);
                 }
             }
         }
         findings.violations.sort();
         findings
+    }
+
+    /// Each with the places of its hosts. A host is a domain of its own at host level, which is
+    /// `None`, and wherever it names none.
+    fn domains_at(
+        &self,
+        level: Option<&Name>,
+        unlabelled: &mut Vec<UnlabelledHost>,
+    ) -> Vec<(&Name, Vec<usize>)> {
+        let (mut named, mut lone) = (BTreeMap::<&Name, Vec<usize>>::new(), Vec::new());
+        for (at, host) in self.hosts.iter().enumerate() {
+            let mut names = level.into_iter().flat_map(|level| host.domains_at(level)).peekable();
+            if names.peek().is_none() {
+                lone.push((&host.name, vec![at]));
+                let (uuid, name) = (host.uuid, &host.name);
+                unlabelled.extend(level.map(|level| UnlabelledHost {
+                    uuid,
+                    name: name.clone(),
+                    level: level.clone(),
+                }));
+            }
+            names.for_each(|name| named.entry(name).or_default().push(at));
+        }
+        named.into_iter().chain(lone).collect()
+    }
+
+    /// The only projects that these rules can object to. `None` if they reach further than a list.
+    fn foes<'a>(
+        &self,
+        rules: impl Iterator<Item = &'a (&'a Owner, &'a Rule)>,
+    ) -> Option<Vec<usize>> {
+        let mut foes = Vec::new();
+        for (_, rule) in rules {
+            if rule.kind != Kind::Enemies || !rule.domains.is_empty() || !rule.groups.is_empty() {
+                return None;
+            }
+            foes.extend(rule.projects.iter().filter_map(|id| self.projects.get_index_of(id)));
+        }
+        (foes.len() <= MOST_OTHERS).then_some(foes)
     }
 
     fn rules_binding(&self, project: &ProjectId) -> Vec<(&Owner, &Rule)> {

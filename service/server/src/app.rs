@@ -42,6 +42,8 @@ pub struct App {
     pub turns: AtomicU64,
     /// Keeps senders of samples from taking all the connections to Postgres.
     pub sample_intake: tokio::sync::Semaphore,
+    /// Those requests look for room one at a time.
+    pub probing: tokio::sync::Mutex<()>,
     /// Held by the one request that has a copy of the fleet.
     pub replaying: Arc<tokio::sync::Mutex<()>>,
     last_audit: tokio::sync::Mutex<Option<(Stamp, Arc<Findings>)>>,
@@ -59,6 +61,7 @@ impl App {
             keystone_tokens: KeystoneTokens::new(settings.access.clone()),
             schedulers: Schedulers::new(store.pool().clone()),
             counter_turns: Default::default(),
+            probing: Default::default(),
             replaying: Arc::default(),
             follower: cloud.map(|cloud| Arc::new(Follower::new(cloud, store.clone()))),
             prometheus: puller.map(Arc::new),
@@ -83,6 +86,10 @@ impl App {
             // Another replica may have begun to follow a cloud since this one started.
             None => self.store.cloud_cursor().is_none(),
         }
+    }
+
+    pub fn require_synced(&self) -> Result<(), Unavailable> {
+        self.is_synced().then_some(()).ok_or(Unavailable::NotSynced)
     }
 
     pub fn is_overdue(&self, hold: &Hold) -> bool {
@@ -118,11 +125,8 @@ impl App {
     }
 
     pub async fn audit(&self, only: Option<Owner>) -> Findings {
-        let store = self.store.clone();
-        let audit = move || store.read(|fleet| Audit::gather(fleet, only.as_ref())).run();
-        match tokio::task::spawn_blocking(audit).await {
-            Ok(findings) => findings,
-            Err(error) => std::panic::resume_unwind(error.into_panic()),
-        }
+        self.store
+            .apart(move |store| store.read(|fleet| Audit::gather(fleet, only.as_ref())).run())
+            .await
     }
 }

@@ -12,7 +12,6 @@ use berth_engine::size::{Cores, Mib};
 use reqwest::StatusCode;
 use serde::Serialize;
 use sqlx::ConnectOptions;
-use sqlx::postgres::PgConnectOptions;
 
 use crate::cloud::{Cloud, Login, MICROVERSIONS};
 use crate::prometheus::Puller;
@@ -101,9 +100,7 @@ pub async fn database(settings: &Settings) -> Check {
 }
 
 async fn examine_database(url: &str) -> Result<String> {
-    let is_postgres = ["postgres://", "postgresql://"].iter().any(|start| url.starts_with(start));
-    ensure!(is_postgres, "the database URL must start with postgres://");
-    let options: PgConnectOptions = url.parse().context("the database URL is not valid")?;
+    let options = crate::store::options(url)?;
     let connection = tokio::time::timeout(LONGEST_CONNECT, options.connect()).await;
     let mut connection = connection.context("connecting timed out")??;
     let query = "SELECT current_setting('server_version_num')::int / 10000,

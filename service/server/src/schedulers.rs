@@ -1,5 +1,6 @@
 //! The Nova schedulers that call, how each is set up, and so whether rules are being enforced.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_engine::ids::Name;
@@ -66,30 +67,39 @@ pub struct Scheduler {
 
 pub struct Schedulers {
     pool: PgPool,
-    stored: Mutex<HashMap<Name, (SchedulerReport, Instant)>>,
+    stored: Arc<Mutex<HashMap<Name, (SchedulerReport, Instant)>>>,
 }
 
 impl Schedulers {
     pub fn new(pool: PgPool) -> Self {
-        Self { pool, stored: Mutex::default() }
+        Self { pool, stored: Arc::default() }
     }
 
-    /// A failure costs the caller nothing, and the next call tries again.
+    /// Only the call that brings news waits for Postgres. After a failure the next call tries again.
     pub async fn note(&self, report: &SchedulerReport) {
-        let is_stored =
-            |(old, at): &(SchedulerReport, Instant)| old == report && at.elapsed() < REFRESH;
-        if self.stored.lock().get(&report.name).is_some_and(is_stored) {
-            return;
-        }
-        let upsert = "INSERT INTO schedulers (name, doc) VALUES ($1, $2)
-                      ON CONFLICT (name) DO UPDATE SET doc = excluded.doc, last_call = now()";
-        let upsert = sqlx::query(upsert).bind(report.name.as_str()).bind(Json(report));
-        if upsert.execute(&self.pool).await.is_ok() {
+        let is_news = {
             let mut stored = self.stored.lock();
-            if stored.len() >= MOST_REMEMBERED {
+            let age =
+                stored.get(&report.name).filter(|(old, _)| old == report).map(|it| it.1.elapsed());
+            if age.is_some_and(|age| age < REFRESH) {
+                return;
+            } else if stored.len() >= MOST_REMEMBERED {
                 stored.clear();
             }
             stored.insert(report.name.clone(), (report.clone(), Instant::now()));
+            age.is_none()
+        };
+        let (pool, stored, report) = (self.pool.clone(), self.stored.clone(), report.clone());
+        let storing = tokio::spawn(async move {
+            let upsert = "INSERT INTO schedulers (name, doc) VALUES ($1, $2)
+                          ON CONFLICT (name) DO UPDATE SET doc = excluded.doc, last_call = now()";
+            let upsert = sqlx::query(upsert).bind(report.name.as_str()).bind(Json(&report));
+            if upsert.execute(&pool).await.is_err() {
+                stored.lock().remove(&report.name);
+            }
+        });
+        if is_news {
+            let _ = storing.await;
         }
     }
 

@@ -18,7 +18,7 @@ use crate::private_postgres::PrivatePostgres;
 use crate::prometheus::Puller;
 use crate::settings::Settings;
 use crate::state_dir::StateDir;
-use crate::store::Store;
+use crate::store::{self, Store};
 use crate::tls::{self, TlsListener};
 use crate::{api, loops};
 
@@ -51,9 +51,7 @@ impl Service {
         let puller = Puller::new(&settings.prometheus).context("cannot use `[prometheus]`")?;
         let state = StateDir::open(&settings.state_dir)?;
         let (options, postgres) = if let Some(url) = &settings.database_url {
-            let is_postgres = ["postgres://", "postgresql://"].iter().any(|s| url.starts_with(s));
-            ensure!(is_postgres, "the database URL must start with postgres://");
-            (url.parse().context("the database URL is not valid")?, None)
+            (store::options(url)?, None)
         } else {
             let folder = state.postgres();
             let cluster = tokio::task::spawn_blocking(move || PrivatePostgres::start(&folder));

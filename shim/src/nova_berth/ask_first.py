@@ -116,7 +116,9 @@ def _suits(spec: Any, instances: list[str] | None) -> bool:
 
 def _select_destinations(stock: Any, manager: Any, ctxt: Any, *args: Any, **kwargs: Any) -> Any:
     spec, instances = kwargs.get("spec_obj"), kwargs.get("instance_uuids", [])
-    if manager.host_manager.enabled_cells and _suits(spec, instances):
+    # Berth cannot see that a cell is disabled, and would propose its hosts for ever.
+    enabled = manager.host_manager.enabled_cells
+    if enabled and len(enabled) == len(manager.host_manager.cells) and _suits(spec, instances):
         attempt, marked = _Attempt(manager.host_manager, spec, instances), copy.copy(ctxt)
         marked.berth_attempt = attempt
         try:

@@ -116,9 +116,9 @@ impl Session {
     pub async fn names(&self) -> Names {
         let mut names = self.project_names().await;
         if matches!(self.format, Format::Table | Format::Csv) {
-            let hosts = self.get("/v1/hosts").await.unwrap_or_default();
-            let hosts = items(&hosts["hosts"]).iter();
-            names.add(hosts.map(|host| (text(&host["uuid"]), text(&host["name"]))).collect());
+            let hosts = self.get("/v1/host-names").await.unwrap_or_default();
+            let hosts = hosts["names"].as_object().into_iter().flatten();
+            names.add(hosts.map(|(uuid, name)| (uuid.clone(), text(name))).collect());
         }
         names
     }

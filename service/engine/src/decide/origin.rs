@@ -6,6 +6,7 @@ use super::round::Round;
 use super::scarcity::Scarcity;
 use super::{Cause, Rejection, Request};
 use crate::fleet::Fleet;
+use crate::ids::Name;
 use crate::reserve;
 
 #[derive(Default)]
@@ -14,6 +15,8 @@ pub(crate) struct Origin {
     source: Option<usize>,
     /// Its host is down.
     pub is_evacuated: bool,
+    /// Its host's.
+    pub(super) zone: Option<Name>,
     /// Its host is in service, or it has none, and there are reserves.
     respects_reserves: bool,
     pub ignores_cpu_forecast: bool,
@@ -37,6 +40,7 @@ impl Origin {
         Self {
             source: at.filter(|at| respects_reserves && frees_room(at)),
             is_evacuated: host.is_some_and(|host| host.is_down),
+            zone: host.and_then(|host| host.zone().cloned()),
             respects_reserves,
             ignores_cpu_forecast: is_displaced && fleet.policy().in_emergency(request.now),
             ..Self::default()

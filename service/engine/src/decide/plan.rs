@@ -1,7 +1,7 @@
 //! Spreads the instances still to place over the lawful hosts, one at a time, as Nova will.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use super::Call;
 use super::round::Round;
@@ -31,7 +31,7 @@ pub(super) struct Plan {
 }
 
 /// Each lawful host is within the caps by itself. What is left of them goes to the best hosts, or
-/// to the roomiest if those would place more.
+/// to the roomiest racks and hosts if those would place more.
 pub(super) fn within_caps(round: &Round, call: &Call, lawful: Vec<Rank>) -> Plan {
     let plan = |ranked: Vec<Rank>, past_cap| {
         let (planned, unplaced) = first_choices(round, call, &ranked);
@@ -52,7 +52,17 @@ pub(super) fn within_caps(round: &Round, call: &Call, lawful: Vec<Rank>) -> Plan
     if best.unplaced == 0 {
         return best;
     }
-    order.sort_by_cached_key(|at| Reverse(round.room_for(*at, round.placed_on(*at) + call.count)));
+    let room = |at: usize| round.room_for(at, round.placed_on(at) + call.count);
+    let mut in_domain: BTreeMap<u32, u32> = BTreeMap::new();
+    for &at in &order {
+        round
+            .caps
+            .domain_of(at)
+            .into_iter()
+            .for_each(|it| *in_domain.entry(it).or_default() += room(at));
+    }
+    let around = |at| round.caps.domain_of(at).map(|domain| (in_domain[&domain], domain));
+    order.sort_by_cached_key(|at| Reverse((around(*at), room(*at))));
     std::cmp::min_by_key(best, taking(&order), |plan| plan.unplaced)
 }
 

@@ -1,4 +1,6 @@
 //! What the VMs that are still stranded will need, so that an evacuation that comes first leaves it.
+//!
+//! They are taken to need hosts like those that this VM is offered, in the zone that it was in.
 
 use std::collections::BTreeSet;
 
@@ -61,7 +63,10 @@ impl<'a> Round<'a> {
         let (capacity, before) = (self.capacity(at), self.worst_load(at));
         let mut after = before.clone();
         after.add(&self.request.size, 1, None, &capacity.outlook);
-        let loses = |size: &&Size| holes(&capacity, &after, size) < holes(&capacity, before, size);
+        let loses = |size: &&Size| match holes(&capacity, before, size) {
+            0 => false,
+            holes => capacity.lacks(&after, size, holes).is_some(),
+        };
         sizes.iter().filter(loses).count() as f64 / sizes.len() as f64
     }
 
@@ -71,25 +76,42 @@ impl<'a> Round<'a> {
 
     fn scarcity(&self) -> &Scarcity {
         self.origin.scarcity.get_or_init(|| {
-            let waiting = self.waiting();
-            Scarcity { levels: self.scarce_levels(&waiting), sizes: self.scarce_sizes(&waiting) }
+            let spares = self.spares();
+            // It has measured nothing, and may take far fewer VMs than the lost host had.
+            let smallest = spares.iter().copied().min_by_key(|it| (it.host.ram_mib, it.host.cores));
+            let waiting = self.waiting(smallest);
+            let levels = self.scarce_levels(&waiting, &spares, smallest);
+            Scarcity { levels, sizes: self.scarce_sizes(&waiting, smallest) }
         })
     }
 
-    fn waiting(&self) -> Waiting<'a> {
+    fn within_reach(&self) -> impl Iterator<Item = usize> {
+        let briefs = &self.fleet.index.briefs;
+        let all = if self.offered.is_none() { 0..briefs.len() } else { 0..0 };
+        let offered = self.offered.iter().flatten().copied().chain(all);
+        offered.filter(|at| briefs[*at].is_in_service && briefs[*at].zone == self.origin.zone)
+    }
+
+    /// The empty hosts that any project could have.
+    fn spares(&self) -> Vec<&'a HostState> {
+        let (index, tenants) = (&self.fleet.index, &self.fleet.tenants);
+        let empty =
+            self.within_reach().filter(|at| index.briefs[*at].is_empty).map(|at| self.host(at));
+        let is_taken = |domain: &u32| index.domains[*domain as usize].is_exclusive(tenants);
+        empty.filter(|host| !host.is_open() && !host.domains.iter().any(is_taken)).collect()
+    }
+
+    fn waiting(&self, spare: Option<&HostState>) -> Waiting<'a> {
         let (fleet, mut waiting) = (self.fleet, Waiting::default());
         let hosts = fleet.index.briefs.iter().zip(fleet.hosts());
-        // An empty host has measured nothing, and may take far fewer VMs than the lost one had.
-        let spare = hosts.clone().find(|(brief, _)| brief.is_spare()).map(|(_, host)| host);
-        for (_, host) in hosts.filter(|(brief, _)| brief.is_down) {
-            let share_of = |size| hosts_taken_by(spare.unwrap_or(host), size);
-            let own = share_of(&self.request.size);
+        for (_, host) in hosts.filter(|(it, _)| it.is_down && it.zone == self.origin.zone) {
+            let own = hosts_taken_by(host, &self.request.size);
             let others = host.residents.iter().filter(|vm| {
                 vm.instance != self.request.instance
                     && fleet.holds_of_instance(vm.instance).next().is_none()
             });
             for vm in others {
-                let share = share_of(&vm.size);
+                let share = hosts_taken_by(host, &vm.size);
                 let whose = fleet.instance(vm.instance).map(|vm| &vm.belonging);
                 let tenant = whose.and_then(|whose| fleet.tenants.get(&whose.project));
                 let rule = |it: &Tenant| Some((it.ix, it.widest_exclusive_rule()?));
@@ -97,7 +119,7 @@ impl<'a> Round<'a> {
                     Some((ix, depth)) if ix != self.tenant.ix => {
                         let none = || Exclusive { depth, hosts: 0.0, groups: HashMap::default() };
                         let project = waiting.exclusive.entry(ix).or_insert_with(none);
-                        project.hosts += share;
+                        project.hosts += hosts_taken_by(spare.unwrap_or(host), &vm.size);
                         if let Some(group) = whose.and_then(|whose| whose.group) {
                             *project.groups.entry(group).or_default() += 1;
                         }
@@ -110,15 +132,21 @@ impl<'a> Round<'a> {
         waiting
     }
 
-    fn scarce_levels(&self, waiting: &Waiting) -> Vec<Depth> {
+    fn scarce_levels(
+        &self,
+        waiting: &Waiting,
+        spares: &[&HostState],
+        smallest: Option<&HostState>,
+    ) -> Vec<Depth> {
         let (index, lowest) = (&self.fleet.index, self.fleet.policy().hierarchy.host());
-        let empty = || index.briefs.iter().filter(|host| host.is_spare());
         let is_scarce = |depth: &Depth| {
             if *depth == lowest {
-                let larger = waiting.sizes().into_iter().map(|(_, share, count)| share * count);
-                return empty().count() as f64 <= waiting.for_rules() + larger.sum::<f64>().ceil();
+                let larger = waiting.sizes().into_iter().map(|(size, share, count)| {
+                    count * smallest.map_or(share, |host| hosts_taken_by(host, size))
+                });
+                return spares.len() as f64 <= waiting.for_rules() + larger.sum::<f64>().ceil();
             }
-            let domains = empty().flat_map(|host| &host.domains).filter(|ix| {
+            let domains = spares.iter().flat_map(|host| &host.domains).filter(|ix| {
                 let domain = &index.domains[**ix as usize];
                 domain.depth == *depth && domain.is_empty()
             });
@@ -128,16 +156,16 @@ impl<'a> Round<'a> {
         (0..=lowest.0).map(Depth).filter(is_scarce).collect()
     }
 
-    fn scarce_sizes(&self, waiting: &Waiting) -> Vec<Size> {
+    fn scarce_sizes(&self, waiting: &Waiting, spare: Option<&HostState>) -> Vec<Size> {
         let (index, sizes) = (&self.fleet.index, waiting.sizes());
         let is_scarce = |(size, share, _): &&(&Size, f64, f64)| {
             let no_smaller = sizes.iter().take_while(|(_, other, _)| other >= share);
             let hosts: f64 = no_smaller.map(|(_, other, count)| other * count).sum();
-            let needed = MARGIN * (hosts + waiting.for_rules()) / share + 1.0;
+            let on_a_spare = spare.map_or(0.0, |host| 1.0 / hosts_taken_by(host, size));
+            let needed = MARGIN * hosts / share + waiting.for_rules() * on_a_spare + 1.0;
             let (rooms, ram) = (index.tree.rooms(false), Room::needed_for_ram(size));
-            let usable = (0..rooms.len()).filter(|at| {
-                rooms[*at].covers(ram) && index.briefs[*at].is_in_service && self.is_common(*at)
-            });
+            let usable =
+                self.within_reach().filter(|at| rooms[*at].covers(ram) && self.is_common(*at));
             let mut found = 0;
             usable.into_iter().all(|at| {
                 found += holes(&self.capacity(at), self.worst_load(at), size);
@@ -167,7 +195,8 @@ impl<'a> Waiting<'a> {
 }
 
 fn holes(capacity: &Capacity, load: &Load, size: &Size) -> u32 {
-    how_many(MOST_ON_A_HOST, |count| capacity.lacks(load, size, count).is_none())
+    let fits = |count| capacity.lacks(load, size, count).is_none();
+    if fits(1) { how_many(MOST_ON_A_HOST, fits) } else { 0 }
 }
 
 /// One over the number of such VMs that the host holds: two of 40% leave no room for a third.

@@ -120,6 +120,11 @@ impl<'a> Caps<'a> {
         allowed
     }
 
+    /// The rack or zone that a VM on this host would lock whole, if any.
+    pub fn domain_of(&self, at: usize) -> Option<u32> {
+        self.0.iter().find_map(|[locks, _]| locks.domains_of(at).next())
+    }
+
     /// Whether any host is locked by holds alone.
     pub fn counts_holds(&self) -> bool {
         self.0.iter().any(|[with_holds, settled]| with_holds.locked.len() > settled.locked.len())

@@ -12,7 +12,7 @@ use crate::fleet::{Change, Fleet};
 use crate::ids::{HostId, InstanceId, Name, ProjectId};
 use crate::isolation::tenancy::Stay;
 use crate::isolation::tenants::{Tenant, TenantIx};
-use crate::isolation::{Kind, Owner, Rule};
+use crate::isolation::{Kind, Owner};
 
 /// Microseconds since the Unix epoch. History is finer than a [`Timestamp`](crate::ids::Timestamp),
 /// because a VM that left in the second that another came did not share with it.
@@ -132,8 +132,7 @@ fn facts(fleet: &Fleet, party: &BTreeMap<TenantIx, &Tenant>) -> BTreeSet<(HostId
     for host in fleet.hosts().iter().filter(|host| host.tenancy.has_any(&members, Stay::Resident)) {
         let mut found = BTreeSet::from([Fact::Used, Fact::Dedicated]);
         for own in party.values().filter(|tenant| host.tenancy.has(tenant.ix)) {
-            let dedicates = |rule: &Rule| rule.locks_hosts() && !rule.is_below_host();
-            if !own.bindings.iter().any(|binding| dedicates(&binding.rule)) {
+            if !own.bindings.iter().any(|binding| binding.rule.locks_hosts()) {
                 found.remove(&Fact::Dedicated);
             }
             for binding in &own.bindings {

@@ -4,6 +4,7 @@
 use smallvec::SmallVec;
 
 use super::HostState;
+use crate::ids::Name;
 use crate::reserve::Hardware;
 
 #[derive(Clone, Debug, Default)]
@@ -13,6 +14,7 @@ pub(crate) struct Brief {
     /// Of holds too.
     pub is_empty: bool,
     pub has_residents: bool,
+    pub zone: Option<Name>,
     pub domains: SmallVec<[u32; 4]>,
     /// What it would take to replace.
     pub stake: Hardware,
@@ -25,6 +27,7 @@ impl Brief {
             is_down: host.host.is_down,
             is_empty: host.tenancy.is_empty(),
             has_residents: !host.residents.is_empty(),
+            zone: host.host.zone().cloned(),
             domains: host.domains.clone(),
             stake: Hardware::lost_with(host),
         }

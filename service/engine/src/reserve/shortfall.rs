@@ -96,6 +96,11 @@ impl Survey<'_> {
         targets: &[usize],
     ) -> bool {
         let (fleet, tenants) = (self.fleet, &self.fleet.tenants);
+        let host = fleet.policy().hierarchy.host();
+        let mut rules = tenants.rules.values().flatten();
+        if !rules.any(|binding| binding.rule.kind == Kind::Enemies && binding.depth < host) {
+            return true;
+        }
         let ruled = |at: usize| {
             let named = fleet.index.briefs[at].domains.iter().map(|ix| *ix as usize);
             named.filter(|ix| tenants.any_rule_at(fleet.index.domains[*ix].depth))
@@ -121,6 +126,7 @@ impl Survey<'_> {
                 vms.retain(|vm| {
                     fleet.instance(vm.instance).is_some_and(|vm| vm.belonging.project == tenant.id)
                 });
+                vms.sort_by_key(|vm| Reverse((vm.size.ram_mib, vm.size.vcpus)));
                 vms
             };
             let ram = |at| own(&[at]).iter().map(|vm| f64::from(vm.size.ram_mib)).sum();

@@ -1,6 +1,6 @@
 //! The cap on locked hosts.
 
-use berth_engine::decide::{Call, place, room};
+use berth_engine::decide::{Call, GroupPolicy, place, room};
 use berth_engine::dedicated::locked;
 use berth_engine::fleet::Change;
 use berth_engine::isolation::{Kind, Owner, Rule};
@@ -71,4 +71,14 @@ fn a_multi_create_takes_the_roomier_hosts_if_the_best_would_leave_it_short_of_it
     let decision = cloud.answer(&request, &Call { count: 2, ..call(&request) });
 
     assert_eq!((shortlist(&decision), decision.unplaced), (vec![1], 0));
+}
+
+#[test]
+fn a_multi_create_takes_the_rack_that_holds_it_all_if_the_cap_allows_only_one() {
+    let mut cloud = capped(&Owner::Project(id("bank")), "rack", 3);
+    let request = in_group(cloud.request("bank", size(1, 1)), GroupPolicy::AntiAffinity);
+
+    let decision = cloud.answer(&request, &Call { count: 3, ..call(&request) });
+
+    assert_eq!((shortlist(&decision), decision.unplaced), (vec![2, 3, 4], 0));
 }

@@ -145,6 +145,10 @@ fn a_bad_reserve_is_refused_by_its_field() {
 #[test]
 fn evacuations_spread_and_leave_the_last_empty_host_to_the_project_that_needs_it() {
     let mut cloud = Cloud::flat(6);
+    // Neither these nor those of the open pool would be of any use to it.
+    (6..30).for_each(|n| cloud.apply(host(n, if n < 18 { "far/s" } else { "z/open" })));
+    (18..30).for_each(|n| cloud.edit_host(n, |host| host.aggregates = [id("open")].into()));
+    cloud.edit_policy(|policy| policy.open_pool = Some(id("open")));
     cloud.rule("bank", Kind::Alone, "host", &[]);
     let shop = [0; 12].map(|host| cloud.run("shop", size(1, 1), host));
     let bank = cloud.run("bank", size(1, 1), 1);
@@ -155,6 +159,7 @@ fn evacuations_spread_and_leave_the_last_empty_host_to_the_project_that_needs_it
 
     let queues = [2, 3, 4, 5].map(|host| sent.iter().filter(|to| **to == host).count());
     assert!(queues.iter().all(|queue| *queue <= 6) && queues[3] == 0, "{queues:?}");
+    assert_eq!(queues.iter().sum::<usize>(), 12);
     assert!(cloud.send(&bank, 99).is_some());
 }
 

@@ -1,63 +1,44 @@
 //! `POST /v1/decisions`: asks the engine, and asks again while there is reason to expect better.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use axum::Json;
-use berth_engine::decide::{self, Call, Decision, Pause, Request};
-use berth_engine::fleet::{Change, Fleet};
-use berth_engine::hold::{HeldInstance, Hold};
-use berth_engine::ids::{DecisionId, HostId};
-use berth_engine::interference;
-use serde::Serialize;
+use berth_engine::decide::{self, Decision, Pause};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::Instrument;
-use utoipa::ToSchema;
 
 use super::State;
+use super::admission::Lane;
+use super::attempt::{Answer, Attempt, Outcome};
 use super::error::{ApiError, Result};
 use super::extract::Body;
 use super::round::{Round, RoundBody};
 use crate::app::App;
-use crate::store::Txn;
-use crate::store::decisions::{HoldEnd, NewDecision, Record, ShimMode};
+use crate::store::decisions::ShimMode;
+use crate::store::{Store, Unavailable};
 
+/// A round that has so many ahead of it is refused if they take this long. Otherwise, where each is
+/// slow, every caller would have given up just before its turn.
+const LONG_QUEUE: (usize, Duration) = (64, Duration::from_secs(2));
 /// How long the first of what may be a burst of boots waits for the others to show.
 const PAUSE: Duration = Duration::from_millis(1500);
 /// Keeps many waiting requests from deciding again at every single change.
 const BREATH: Duration = Duration::from_millis(25);
-/// Nova's default `max_placement_results`.
-const USUAL_CANDIDATE_LIMIT: usize = 1000;
-const ASKED_FIRST: &str = "Berth was asked first, and found the candidates itself.";
-
-#[derive(Serialize, ToSchema)]
-pub struct RankedHost {
-    uuid: HostId,
-    score: f64,
-    /// The count that Berth went by, if there were any.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    failed_builds: Option<u32>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Answer {
-    id: DecisionId,
-    /// Best first. Empty is a refusal.
-    hosts: Vec<RankedHost>,
-    /// How many candidates were rejected, by reason.
-    rejected: BTreeMap<&'static str, usize>,
-}
 
 /// Filters and ranks the candidates, holds room on the shortlist, and returns it.
 #[utoipa::path(post, path = "/v1/decisions", request_body = RoundBody, responses((status = OK, body = Answer)))]
 pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answer>> {
     let (started, mut round) = (Instant::now(), body.check(&app.store)?);
-    if let Some(scope) = &round.scope {
-        app.store.read(|fleet| scope.fill_in(&mut round.request, fleet));
-    } else {
-        app.cells.learn(&app.store, &round.request);
+    app.cells.learn(&app.store, &round.request);
+    if round.scope.is_some() {
+        let fill_in = move |store: &Store| {
+            let Round { scope, request, .. } = &mut round;
+            scope.iter().for_each(|scope| store.read(|fleet| scope.fill_in(request, fleet)));
+            round
+        };
+        round = app.store.apart(fill_in).await;
     }
     if app.store.policy().search.takes_turns() {
         // A round that replaces a withdrawn proposal has had its turn.
@@ -89,29 +70,6 @@ pub async fn decide(app: State, Body(body): Body<RoundBody>) -> Result<Json<Answ
     answer.map(Json)
 }
 
-/// What one try came to. Only an answer is stored.
-enum Outcome {
-    Answer {
-        answer: Answer,
-        worth_a_pause: bool,
-    },
-    /// A rule names a Keystone domain, and some project's is not known.
-    UnknownProjects,
-    /// A VM may have been deleted, or a host added, since the last read.
-    MayBeStale,
-    Held,
-}
-
-#[derive(Clone)]
-struct Attempt {
-    round: Arc<Round>,
-    call: Call,
-    started: Instant,
-    has_cloud: bool,
-    may_refresh: bool,
-    may_wait: bool,
-}
-
 struct Attempts<'a> {
     app: &'a App,
     next: Attempt,
@@ -123,20 +81,27 @@ impl<'a> Attempts<'a> {
         let longest = app.settings.decisions.hold_wait_s.0;
         let deadline = started + round.wait.map_or(longest, |wait| wait.min(longest));
         let (call, has_cloud) = (round.call.clone(), app.follower.is_some());
-        let next =
-            Attempt { round, call, started, has_cloud, may_refresh: has_cloud, may_wait: true };
+        let next = Attempt {
+            round,
+            call,
+            started,
+            has_cloud,
+            may_refresh: has_cloud,
+            may_wait: true,
+            gives_up_at: None,
+        };
         Self { app, next, deadline }
     }
 
     async fn run(mut self) -> Result<Answer> {
-        if !self.app.is_synced() {
-            return Err(ApiError::unavailable("Berth has not yet read the whole cloud"));
-        }
+        self.app.require_synced()?;
         let mut waiting: Option<Waiting> = None;
         loop {
             self.next.may_wait = Instant::now() < self.deadline;
             self.next.call.waiting =
                 self.app.waiting.load(Ordering::Relaxed) - u32::from(waiting.is_some());
+            let is_long = self.app.store.backlog() >= LONG_QUEUE.0;
+            self.next.gives_up_at = is_long.then(|| Instant::now() + LONG_QUEUE.1);
             let attempt = self.next.clone();
             match (self.app.store.write(move |txn| attempt.run(txn)).await?, &self.app.follower) {
                 (Outcome::Answer { answer, worth_a_pause }, _) => {
@@ -145,6 +110,10 @@ impl<'a> Attempts<'a> {
                     }
                     sleep(PAUSE).await;
                     self.next.call.pause = Pause::Taken;
+                }
+                (Outcome::Overdue, _) => {
+                    self.app.metrics.shed(Lane::Decisions);
+                    return Err(Unavailable::Overloaded.into());
                 }
                 (Outcome::UnknownProjects, Some(follower)) => {
                     let project = self.next.round.request.belonging.project.clone();
@@ -178,8 +147,14 @@ impl<'a> Attempts<'a> {
         let (store, Attempt { round, call, .. }) = (&self.app.store, &self.next);
         loop {
             sleep(BREATH).await;
-            let stamp = store.stamp();
-            if done(&store.read(|fleet| decide::decide(fleet, &round.request, call))) {
+            let turn = self.app.probing.lock().await;
+            let (stamp, round, call) = (store.stamp(), round.clone(), call.clone());
+            let probe = move |store: &Store| {
+                store.read(|fleet| decide::decide(fleet, &round.request, &call))
+            };
+            let decision = store.apart(probe).await;
+            drop(turn);
+            if done(&decision) {
                 return;
             }
             store.changed_since(stamp).await;
@@ -200,147 +175,5 @@ impl<'a> Waiting<'a> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-impl Attempt {
-    fn run(self, txn: &mut Txn) -> Outcome {
-        self.withdraw(txn);
-        let (fleet, request) = (txn.fleet(), &self.round.request);
-        if self.has_cloud
-            && fleet.has_domain_rules()
-            && (fleet.project(&request.belonging.project).is_none()
-                || !fleet.unresolved_projects().is_empty())
-        {
-            return Outcome::UnknownProjects;
-        }
-        let mut decision = decide::decide(fleet, request, &self.call);
-        if self.round.scope.is_some() {
-            // Nova has told nothing new, and will ask again if it has to.
-            decision.lessons.clear();
-            if decision.unplaced > 0 {
-                let (hosts, rejected) = Default::default();
-                let answer = Answer { id: self.call.id, hosts, rejected };
-                return Outcome::Answer { answer, worth_a_pause: false };
-            }
-        }
-        if decision.unplaced > 0 && self.may_wait {
-            if self.may_refresh {
-                return Outcome::MayBeStale;
-            } else if decision.blocked_by_holds {
-                return Outcome::Held;
-            }
-        }
-        let hold = match self.round.shim.mode {
-            ShimMode::Enforce => decision.hold.take(),
-            ShimMode::Shadow => self.has_cloud.then(|| self.watch()),
-        };
-        let (lessons, worth_a_pause) =
-            (std::mem::take(&mut decision.lessons), decision.worth_a_pause);
-        let stored = self.to_store(fleet, decision, hold.as_ref().map(|hold| hold.id));
-        let answer = Answer::new(&stored.record, request);
-        txn.record_decision(stored);
-        txn.apply(lessons.into_iter().chain(hold.map(Change::from)));
-        Outcome::Answer { answer, worth_a_pause }
-    }
-
-    /// The hold that replaces it gets a new id, so a late repeat of this call ends nothing.
-    fn withdraw(&self, txn: &mut Txn) {
-        let hold = self.round.withdraws.and_then(|id| txn.fleet().hold(id));
-        if let Some(id) = hold.filter(|hold| hold.request == self.call.request).map(|hold| hold.id)
-        {
-            let released_by = Some("nova-scheduler, which ruled out one of its hosts".into());
-            let end = HoldEnd { at: self.round.request.now, released_by, landings: [].into() };
-            txn.record_hold_end(id, end);
-            txn.apply([Change::Hold(id, None)]);
-        }
-    }
-
-    /// A hold on no host, whose end records where Nova put the VM.
-    fn watch(&self) -> Hold {
-        let request = &self.round.request;
-        Hold {
-            id: self.call.id,
-            request: self.call.request.clone(),
-            operation: self.call.operation,
-            belonging: request.belonging.clone(),
-            size: request.size.clone(),
-            instances: vec![HeldInstance {
-                uuid: request.instance,
-                first_choice: HostId::numbered(0),
-            }],
-            slots: Vec::new(),
-            opened_at: request.now,
-        }
-    }
-
-    fn to_store(&self, fleet: &Fleet, decision: Decision, hold: Option<DecisionId>) -> NewDecision {
-        let (request, call) = (&self.round.request, &self.call);
-        let offer = match self.round.scope {
-            Some(_) => Some(ASKED_FIRST.into()),
-            None => cut_short(fleet, &self.round),
-        };
-        let chosen = decision.shortlist.first().map(|choice| choice.host);
-        let climate = interference::notes(fleet, request, chosen, &decision.outranked);
-        let mut record = Record {
-            id: call.id,
-            request: call.request.clone(),
-            instance: request.instance,
-            hold,
-            belonging: request.belonging.clone(),
-            size: request.size.clone(),
-            flavor: request.flavor.clone(),
-            image: request.image.clone(),
-            group_terms: request.group.as_ref().map(|terms| (terms.policy, terms.max_per_host)),
-            operation: call.operation,
-            count: call.count,
-            unplaced: decision.unplaced,
-            shim: self.round.shim,
-            made_at: request.now,
-            waited_ms: self.started.elapsed().as_millis() as u64,
-            policy_version: fleet.policy_version(),
-            search: fleet.policy().search,
-            seed: request.seed,
-            steered: decision.steered,
-            shortlist: decision.shortlist.into_iter().map(Into::into).collect(),
-            outranked: decision.outranked.len(),
-            rejections: decision
-                .rejected
-                .iter()
-                .map(|(why, hosts)| (why.clone(), hosts.len()))
-                .collect(),
-            notes: offer.into_iter().chain(self.round.notes.clone()).collect(),
-        };
-        record.notes.extend(climate);
-        let mut hosts = decision.outranked;
-        hosts.extend(decision.rejected.into_values().flatten());
-        NewDecision { record, hosts }
-    }
-}
-
-/// Placement stops at Nova's limit, and returns the same hosts every time.
-fn cut_short(fleet: &Fleet, round: &Round) -> Option<String> {
-    let limit = round.candidate_limit.unwrap_or(USUAL_CANDIDATE_LIMIT);
-    let offered = round.request.candidates.as_ref().map_or(0, Vec::len);
-    let (seen, hosts) = (round.candidates_seen.unwrap_or(offered), fleet.hosts().len());
-    // Nova's own filters take a few out before Berth can count them.
-    let least = if round.candidates_seen.is_some() { limit } else { limit - limit / 10 };
-    ((least..=limit).contains(&seen) && hosts > limit).then(|| {
-        format!(
-            "Nova's candidate list looks cut short: it had {seen} of {hosts} hosts, and its limit \
-             is {limit}. Raise `[scheduler] max_placement_results`."
-        )
-    })
-}
-
-impl Answer {
-    fn new(record: &Record, request: &Request) -> Self {
-        let failed = |host| Some(request.facts.as_ref()?.get(host)?.failed_builds);
-        let hosts = record.shortlist.iter().map(|host| RankedHost {
-            uuid: host.uuid,
-            score: host.score,
-            failed_builds: failed(&host.uuid).filter(|count| *count > 0),
-        });
-        Self { id: record.id, hosts: hosts.collect(), rejected: record.rejected() }
     }
 }

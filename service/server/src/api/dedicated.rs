@@ -6,18 +6,17 @@ use axum::Json;
 use berth_engine::dedicated::{self, Locked};
 use berth_engine::isolation::Owner;
 use serde::Serialize;
-use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
 use super::State;
-use super::error::{ApiError, Result};
+use super::error::Result;
 use super::extract::Query;
 use super::paging::Paging;
 
 #[derive(Serialize, ToSchema)]
 pub struct Customer {
     owner: Owner,
-    /// One for each of its `alone` and `friends` rules at the level of the host or above.
+    /// One for each of its `alone` and `friends` rules.
     locks: Vec<Locked>,
 }
 
@@ -38,12 +37,11 @@ pub async fn list(app: State, Query(paging): Query<Paging>) -> Result<Json<Custo
             .collect()
     });
     let (owners, next) = paging.cut(owners.await?, ToString::to_string)?;
-    let store = app.store.clone();
     // Each owner is a pass over the hosts, so decisions get their turn in between.
-    let describe = move |owner| Customer {
-        locks: store.read(|fleet| dedicated::locked(fleet, &owner)),
-        owner,
-    };
-    let customers = spawn_blocking(|| owners.into_iter().map(describe).collect());
-    Ok(Json(Customers { customers: customers.await.map_err(ApiError::unavailable)?, next }))
+    let customers = app.store.apart(|store| {
+        let describe =
+            |owner| Customer { locks: store.read(|fleet| dedicated::locked(fleet, &owner)), owner };
+        owners.into_iter().map(describe).collect()
+    });
+    Ok(Json(Customers { customers: customers.await, next }))
 }

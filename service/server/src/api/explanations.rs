@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use berth_engine::Invalid;
 use berth_engine::decide::{Cause, Rejection};
 use berth_engine::hold::Operation;
 use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId, RequestId};
@@ -21,8 +20,6 @@ use super::extract::{Id, Query};
 use crate::app::App;
 use crate::clock;
 use crate::store::decisions::{self, Filter, ShimMode, Shortlisted, StoredDecision};
-
-const LONGEST_PAGE: u32 = 200;
 
 #[derive(Serialize, ToSchema)]
 pub struct Reason {
@@ -253,9 +250,7 @@ pub struct Explanations {
 /// Explains the decisions about an instance or a Nova request, or else the latest.
 #[utoipa::path(get, path = "/v1/decisions", params(Which), responses((status = OK, body = Explanations)))]
 pub async fn list(app: State, Query(which): Query<Which>) -> Result<Json<Explanations>> {
-    let limit = which.limit.unwrap_or(50);
-    let range = format!("must be from 1 to {LONGEST_PAGE}");
-    Invalid::unless((1..=LONGEST_PAGE).contains(&limit), "limit", range)?;
+    let limit = super::paging::short_limit(which.limit)?;
     let filter = Filter {
         id: None,
         instance: which.instance,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
+use berth_engine::Invalid;
 use berth_engine::fleet::{Fleet, HostState};
 use berth_engine::ids::{DecisionId, HostId, InstanceId, Name, ProjectId};
 use berth_engine::size::{Cores, Mib, Vcpus};
@@ -20,6 +21,11 @@ use crate::ratios::standing::Standings;
 use crate::ratios::tables::{Docs, STANDINGS};
 
 /// What the VMs that are on the host add up to. Holds are not counted.
+use crate::store::Store;
+
+/// For more hosts, reading the whole table is quicker than looking each up.
+const FEW: usize = 2000;
+
 #[derive(Serialize, ToSchema)]
 pub struct Used {
     vcpus: u64,
@@ -124,18 +130,43 @@ impl WhichHosts {
 /// Lists the hosts, by name.
 #[utoipa::path(get, path = "/v1/hosts", params(WhichHosts, Paging), responses((status = OK, body = Hosts)))]
 pub async fn list(app: State, Listing(which, paging): Listing<WhichHosts>) -> Result<Json<Hosts>> {
-    let page = app.store.read_latest(|fleet| {
-        let wanted = fleet.hosts().iter().filter(|state| which.wants(fleet, state));
-        let page = paging.cut(wanted, |state| format!("{} {}", state.host.name, state.uuid));
-        let summary = |state| HostSummary::new(fleet, state);
-        page.map(|(hosts, next)| (hosts.into_iter().map(summary).collect(), next))
+    let page = app.store.survey(move |store| {
+        let all: Vec<HostId> = store.read(|fleet| fleet.hosts().iter().map(|it| it.uuid).collect());
+        let wanted: Vec<_> = store.read_each(all, |fleet, id| {
+            fleet.host(id).filter(|state| which.wants(fleet, state)).map(|state| state.host.clone())
+        });
+        let (hosts, next) = paging
+            .cut(wanted.into_iter().flatten(), |host| format!("{} {}", host.name, host.uuid))?;
+        let hosts: Vec<_> = store
+            .read_each(hosts, |fleet, host| Some(HostSummary::new(fleet, fleet.host(host.uuid)?)));
+        Ok::<_, Invalid>((hosts.into_iter().flatten().collect::<Vec<_>>(), next))
     });
-    let (mut hosts, next): (Vec<HostSummary>, _) = page.await??;
-    let standings = Docs::read(app.store.pool(), STANDINGS, None).await?;
-    for host in &mut hosts {
-        standings.get(host.uuid).inspect(|standings| host.add_advice(standings));
-    }
-    Ok(Json(Hosts { hosts, next }))
+    let (mut hosts, next) = page.await??;
+    let few: Option<Vec<HostId>> =
+        (hosts.len() <= FEW).then(|| hosts.iter().map(|host| host.uuid).collect());
+    let standings = Docs::read(app.store.pool(), STANDINGS, few.as_deref()).await?;
+    let add_advice = move |_: &Store| {
+        for host in &mut hosts {
+            standings.get(host.uuid).inspect(|standings| host.add_advice(standings));
+        }
+        hosts
+    };
+    Ok(Json(Hosts { hosts: app.store.apart(add_advice).await, next }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct HostNames {
+    names: BTreeMap<HostId, Name>,
+}
+
+/// Gives every host's name by its uuid, which is far quicker than listing the hosts.
+#[utoipa::path(get, path = "/v1/host-names", responses((status = OK, body = HostNames)))]
+pub async fn names(app: State) -> Result<Json<HostNames>> {
+    let named = |fleet: &Fleet| {
+        fleet.hosts().iter().map(|it| (it.uuid, it.host.name.clone())).collect::<Vec<_>>()
+    };
+    let names = app.store.survey(move |store| store.read(named).into_iter().collect()).await?;
+    Ok(Json(HostNames { names }))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -55,10 +55,10 @@ pub async fn replace(app: State, Body(inventory): Body<Inventory>) -> Result<Jso
     let inputs = Arc::new((inventory, books));
     // It is compared while decisions go on, and again if another inventory came first.
     let holds_ended = loop {
-        app.store.read_latest(|_| ()).await?;
-        let (store, stamp, inputs) = (app.store.clone(), app.store.stamp(), inputs.clone());
-        let changes = spawn_blocking(move || inputs.0.changes(&store, &inputs.1));
-        let changes = changes.await.map_err(ApiError::unavailable)??;
+        let inputs = inputs.clone();
+        let compare = move |store: &Store| (store.stamp(), inputs.0.changes(store, &inputs.1));
+        let (stamp, changes) = app.store.survey(compare).await?;
+        let changes = changes?;
         if let Some(ended) = app.store.write(move |txn| apply(txn, stamp, changes)).await? {
             break ended;
         }

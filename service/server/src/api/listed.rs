@@ -13,7 +13,7 @@ use berth_engine::size::{Cores, Mib, Size};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::round::{MOST_VCPUS, checked_size};
+use super::size::{MOST_VCPUS, checked_size};
 use crate::flavor::ExtraSpecs;
 
 const HIGHEST_RATIO: f64 = 10_000.0;

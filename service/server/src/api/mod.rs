@@ -2,6 +2,7 @@
 
 pub mod admission;
 mod agents;
+mod attempt;
 mod auth;
 mod decisions;
 mod dedicated;
@@ -36,6 +37,7 @@ mod scope;
 mod seekers;
 mod self_service;
 mod shadow;
+mod size;
 mod statement;
 mod status;
 mod tokens;
@@ -84,6 +86,7 @@ pub fn router(app: Arc<App>) -> Router {
             .routes(routes!(holds::list))
             .routes(routes!(holds::release))
             .routes(routes!(hosts::list))
+            .routes(routes!(hosts::names))
             .routes(routes!(hosts::show))
             .routes(routes!(agents::orders, agents::report))
             .routes(routes!(inventory::replace).layer(DefaultBodyLimit::max(LARGEST_INVENTORY)))

@@ -87,9 +87,7 @@ impl PoolSync {
 pub async fn sync(app: State, Body(sync): Body<PoolSync>) -> Result<Json<PoolSynced>> {
     let few = sync.boots.len() <= MOST_BOOTS;
     Invalid::unless(few, "boots", format_args!("must be at most {MOST_BOOTS}"))?;
-    if !app.is_synced() {
-        return Err(ApiError::unavailable("Berth has not yet read the whole cloud"));
-    }
+    app.require_synced()?;
     let (id, (change, mut grant)) = (sync.id, app.store.read_latest(|it| sync.answer(it)).await??);
     if change.is_some() || grant.is_some() || !sync.boots.is_empty() {
         // No grant leaves before its ticket is durable. The holds begin in the commit that ends the

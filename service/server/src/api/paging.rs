@@ -5,6 +5,14 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 const LONGEST_PAGE: usize = 100_000;
+const LONGEST_SHORT_PAGE: u32 = 200;
+
+/// For lists whose items are large, and come from Postgres.
+pub fn short_limit(asked: Option<u32>) -> Result<u32, Invalid> {
+    let (limit, range) =
+        (asked.unwrap_or(50), format_args!("must be from 1 to {LONGEST_SHORT_PAGE}"));
+    Invalid::unless((1..=LONGEST_SHORT_PAGE).contains(&limit), "limit", range).map(|()| limit)
+}
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -24,7 +24,6 @@ const USUAL_BUDGET: u32 = 20;
 const LARGEST_BUDGET: u32 = 1000;
 const USUALLY_AT_ONCE: u32 = 3;
 const MOST_AT_ONCE: u32 = 50;
-const LONGEST_PAGE: u32 = 200;
 /// An older plan's moves would still be checked, but no longer be worth making.
 const SHELF_LIFE: TimeDelta = TimeDelta::days(1);
 
@@ -56,9 +55,7 @@ pub async fn work_out(
     field: &str,
     anywhere: Option<bool>,
 ) -> Result<(Proposal, Gain)> {
-    if !app.is_synced() {
-        return Err(ApiError::unavailable("Berth has not yet read the whole cloud"));
-    }
+    app.require_synced()?;
     if !matches!(aim, Aim::Rebalance { .. }) {
         let range = format_args!("must name from 1 to {MOST_HOSTS} hosts");
         Invalid::unless((1..=MOST_HOSTS).contains(&aim.hosts().len()), field, range)?;
@@ -149,8 +146,7 @@ pub struct Plans {
 /// Lists plans, without their moves.
 #[utoipa::path(get, path = "/v1/plans", params(WhichPlans), responses((status = OK, body = Plans)))]
 pub async fn list(app: State, Query(which): Query<WhichPlans>) -> Result<Json<Plans>> {
-    let (limit, range) = (which.limit.unwrap_or(50), format!("must be from 1 to {LONGEST_PAGE}"));
-    Invalid::unless((1..=LONGEST_PAGE).contains(&limit), "limit", range)?;
+    let limit = super::paging::short_limit(which.limit)?;
     let mut plans = table::list(app.store.pool(), which.marker, limit + 1).await?;
     let has_more = plans.len() > limit as usize;
     plans.truncate(limit as usize);

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use axum::Json;
-use berth_engine::Invalid;
 use berth_engine::policy::Policy;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -15,8 +14,6 @@ use super::extract::{Id, Query};
 use super::{State, policy};
 use crate::app::App;
 use crate::store::policies::{self, PolicyVersion};
-
-const LONGEST_PAGE: u32 = 200;
 
 #[derive(Serialize, ToSchema)]
 pub struct Difference {
@@ -85,9 +82,7 @@ pub struct WhichVersions {
 /// Lists the policy's versions.
 #[utoipa::path(get, path = "/v1/policy/versions", params(WhichVersions), responses((status = OK, body = Revisions)))]
 pub async fn list(app: State, Query(which): Query<WhichVersions>) -> Result<Json<Revisions>> {
-    let limit = which.limit.unwrap_or(50);
-    let range = format!("must be from 1 to {LONGEST_PAGE}");
-    Invalid::unless((1..=LONGEST_PAGE).contains(&limit), "limit", range)?;
+    let limit = super::paging::short_limit(which.limit)?;
     let newest = which.marker.map_or(u32::MAX, |marker| marker.saturating_sub(1));
     let found = policies::read(app.store.pool(), newest, limit + 1).await?;
     let revision = |(at, this)| Revision::new(this, found.get(at + 1).unwrap_or(this));

@@ -68,7 +68,7 @@ impl Reserves {
 /// Shows whether each of the policy's reserves is there, and which hosts keep it.
 #[utoipa::path(get, path = "/v1/reserve", responses((status = OK, body = Reserves)))]
 pub async fn show(app: State) -> Result<Json<Reserves>> {
-    Ok(Json(app.store.read_latest(Reserves::of).await?))
+    Ok(Json(app.store.survey(|store| store.read(Reserves::of)).await?))
 }
 
 #[derive(Deserialize, ToSchema)]

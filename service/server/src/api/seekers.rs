@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::State;
-use super::error::{ApiError, Result};
+use super::error::Result;
 use super::extract::Listing;
 use super::paging::Paging;
 use crate::clock;
@@ -43,9 +43,7 @@ pub async fn list(
     app: State,
     Listing(which, paging): Listing<WhichSeekers>,
 ) -> Result<Json<Seekers>> {
-    app.store.read_latest(|_| ()).await?;
-    let store = app.store.clone();
-    let work = move || {
+    let work = move |store: &crate::store::Store| {
         store.read(|fleet| {
             let (policy, classes) = (&fleet.policy().seeking, fleet.classes());
             let projects = seeking::survey(fleet, clock::now());
@@ -61,7 +59,7 @@ pub async fn list(
             }
         })
     };
-    let found = tokio::task::spawn_blocking(work).await.map_err(ApiError::unavailable)?;
+    let found = app.store.survey(work).await?;
     let wanted = found.projects.into_iter().filter(|record| match &which.project {
         Some(project) => *project == record.project,
         None => which.all || record.seeking,

@@ -37,7 +37,7 @@ pub struct Status {
 
 impl Status {
     pub async fn of(app: &App) -> Result<Self> {
-        app.store.read_latest(|_| ()).await?;
+        let verdicts = app.store.survey(|store| store.read(reserve::verdicts)).await?;
         let (schedulers, findings) = (app.schedulers.active().await?, app.findings().await);
         let enforcement = schedulers::enforcement(&schedulers);
         Ok(app.store.read(|fleet| Self {
@@ -56,10 +56,7 @@ impl Status {
             holds_overdue: app.overdue_holds(fleet).count(),
             violations: findings.violations.len(),
             unlabelled_hosts: findings.unlabelled_hosts.len(),
-            reserves_lost: reserve::verdicts(fleet)
-                .iter()
-                .filter(|it| it.shortfall.is_some())
-                .count(),
+            reserves_lost: verdicts.iter().filter(|it| it.shortfall.is_some()).count(),
             emergency: EmergencyState::of(fleet),
         }))
     }

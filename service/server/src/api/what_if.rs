@@ -16,7 +16,7 @@ use super::State;
 use super::error::{ApiError, Result};
 use super::explanations::RejectedHosts;
 use super::extract::Body;
-use super::round::checked_size;
+use super::size::checked_size;
 use crate::clock;
 use crate::flavor::ExtraSpecs;
 use crate::store::decisions::Shortlisted;
@@ -62,9 +62,7 @@ pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Pros
     let Question { project, flavor, image, zone, aggregate, candidates, .. } = question;
     let size =
         checked_size(question.vcpus, question.ram_mib, &question.extra_specs, &question.resources)?;
-    if !app.is_synced() {
-        return Err(ApiError::unavailable("Berth has not yet read the whole cloud"));
-    }
+    app.require_synced()?;
     // A project that is new to Berth may already have rules, through its domain.
     let is_new = |fleet: &Fleet| fleet.has_domain_rules() && fleet.project(&project).is_none();
     if let Some(follower) = &app.follower
@@ -82,33 +80,35 @@ pub async fn ask(app: State, Body(question): Body<Question>) -> Result<Json<Pros
     };
     let name = id.to_string().parse().map_err(ApiError::unavailable)?;
     let call = Call { spares: 0, ..Call::new(DecisionId(id), name) };
-    let prospect = app.store.read_latest(|fleet| {
-        let all = || fleet.hosts().iter().map(|state| &state.host);
-        let is_zone = zone.iter().all(|name| all().any(|host| host.is_in_zone(name)));
-        Invalid::unless(is_zone, "zone", "no host is in it")?;
-        let is_aggregate =
-            aggregate.iter().all(|name| all().any(|host| host.aggregates.contains(name)));
-        Invalid::unless(is_aggregate, "aggregate", "no host is in it")?;
-        let is_offered = |state: &&HostState| {
-            let host = &state.host;
-            host.is_in_service()
-                && zone.as_ref().is_none_or(|zone| host.is_in_zone(zone))
-                && aggregate.as_ref().is_none_or(|name| host.aggregates.contains(name))
-        };
-        let hosts: Vec<&HostState> = match &candidates {
-            Some(ids) => ids.iter().filter_map(|id| fleet.host(*id)).collect(),
-            None => fleet.hosts().iter().collect(),
-        };
-        request.candidates =
-            Some(hosts.into_iter().filter(is_offered).map(|state| state.uuid).collect());
-        let (decision, room) =
-            (decide::decide(fleet, &request, &call), decide::room(fleet, &request));
-        Ok::<_, Invalid>(Prospect {
-            fit: room.all,
-            fit_within_forecast: room.within_forecast,
-            lawful_hosts: decision.shortlist.len() + decision.outranked.len(),
-            host: decision.shortlist.into_iter().next().map(Into::into),
-            rejections: decision.rejected.into_iter().map(Into::into).collect(),
+    let prospect = app.store.survey(move |store| {
+        store.read(|fleet| {
+            let all = || fleet.hosts().iter().map(|state| &state.host);
+            let is_zone = zone.iter().all(|name| all().any(|host| host.is_in_zone(name)));
+            Invalid::unless(is_zone, "zone", "no host is in it")?;
+            let is_aggregate =
+                aggregate.iter().all(|name| all().any(|host| host.aggregates.contains(name)));
+            Invalid::unless(is_aggregate, "aggregate", "no host is in it")?;
+            let is_offered = |state: &&HostState| {
+                let host = &state.host;
+                host.is_in_service()
+                    && zone.as_ref().is_none_or(|zone| host.is_in_zone(zone))
+                    && aggregate.as_ref().is_none_or(|name| host.aggregates.contains(name))
+            };
+            let hosts: Vec<&HostState> = match &candidates {
+                Some(ids) => ids.iter().filter_map(|id| fleet.host(*id)).collect(),
+                None => fleet.hosts().iter().collect(),
+            };
+            request.candidates =
+                Some(hosts.into_iter().filter(is_offered).map(|state| state.uuid).collect());
+            let (decision, room) =
+                (decide::decide(fleet, &request, &call), decide::room(fleet, &request));
+            Ok::<_, Invalid>(Prospect {
+                fit: room.all,
+                fit_within_forecast: room.within_forecast,
+                lawful_hosts: decision.shortlist.len() + decision.outranked.len(),
+                host: decision.shortlist.into_iter().next().map(Into::into),
+                rejections: decision.rejected.into_iter().map(Into::into).collect(),
+            })
         })
     });
     Ok(Json(prospect.await??))

@@ -1,5 +1,7 @@
 //! Which cell each host is in, learnt from scheduling rounds. No VM migrates live between cells.
 
+use std::sync::Arc;
+
 use berth_engine::decide::Request;
 use berth_engine::ids::{CellId, HostId};
 use foldhash::HashMap;
@@ -11,7 +13,7 @@ use crate::store::Store;
 
 /// What this replica has stored.
 #[derive(Default)]
-pub struct Cells(Mutex<HashMap<HostId, CellId>>);
+pub struct Cells(Arc<Mutex<HashMap<HostId, CellId>>>);
 
 impl Cells {
     /// Stores what is new, in the background. A round that finds another at it does not wait.
@@ -21,6 +23,9 @@ impl Cells {
             let own = request.facts.as_ref().and_then(|facts| facts.get(host)?.cell);
             (*host, own.unwrap_or(usual))
         });
+        // A round with a scope has no candidates, and only assumes the usual cell.
+        let told =
+            request.facts.iter().flatten().filter_map(|(host, facts)| Some((*host, facts.cell?)));
         let source = request.source_cell.and_then(|cell| {
             store.read(|fleet| match &fleet.instance(request.instance)?.places[..] {
                 [only] => Some((only.host, cell)),
@@ -28,7 +33,7 @@ impl Cells {
             })
         });
         let (mut hosts, mut cells) = (Vec::new(), Vec::new());
-        for (host, cell) in offered.chain(source) {
+        for (host, cell) in offered.chain(told).chain(source) {
             if known.insert(host, cell) != Some(cell) {
                 hosts.push(host.0);
                 cells.push(cell.0);
@@ -37,7 +42,7 @@ impl Cells {
         if hosts.is_empty() {
             return;
         }
-        let pool = store.pool().clone();
+        let (pool, known) = (store.pool().clone(), self.0.clone());
         tokio::spawn(async move {
             let query = sqlx::query(
                 "INSERT INTO host_cells SELECT * FROM unnest($1, $2) ORDER BY 1
@@ -45,6 +50,7 @@ impl Cells {
             );
             if let Err(error) = query.bind(hosts).bind(cells).execute(&pool).await {
                 tracing::warn!("cannot store the cells of hosts: {error}");
+                known.lock().clear();
             }
         });
     }

@@ -20,6 +20,8 @@ use crate::ratios::standing::Standings;
 use crate::ratios::tables::{Docs, STANDINGS};
 use crate::store::decisions::{self, Filter};
 
+/// Nova's words for a host that is not in the VM's cell.
+const UNKNOWN_HOST: &str = "could not be found";
 const CALLS_AT_ONCE: usize = 6;
 /// Extra specs that give a guest something that most Nova releases cannot migrate live.
 const DEVICES: [&str; 3] = ["pci_passthrough:alias", "accel:device_profile", "hw:tpm_version"];
@@ -64,7 +66,8 @@ pub(super) async fn of_hosts(app: &App) -> Result<Constraints> {
 fn avoid(Constraints { cells, failed, .. }: &mut Constraints, tried: &Step) {
     let Move { from, to, .. } = tried.step;
     failed.insert((from, to));
-    let may_be_the_cell = !tried.accepted && !cells.contains_key(&from);
+    let is_unknown = tried.note.as_ref().is_some_and(|why| why.contains(UNKNOWN_HOST));
+    let may_be_the_cell = is_unknown && !cells.contains_key(&from);
     let cell = cells.get(&to).filter(|cell| cells.values().any(|other| other != *cell));
     if let Some(cell) = cell.filter(|_| may_be_the_cell) {
         failed.extend(cells.iter().filter(|(_, it)| *it == cell).map(|(to, _)| (from, *to)));

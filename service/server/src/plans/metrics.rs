@@ -1,5 +1,6 @@
 //! Gauges of plans, reserves and recoveries.
 
+use berth_engine::fleet::Fleet;
 use berth_engine::recovery;
 use berth_engine::reserve::{self, ReserveState};
 
@@ -9,7 +10,7 @@ use crate::clock;
 
 /// Each gauge's name, help and value. Those of plans are left out while the database is down.
 pub async fn gauges(app: &App) -> Vec<(&'static str, &'static str, usize)> {
-    let mut gauges = app.store.read(|fleet| {
+    let of_fleet = |fleet: &Fleet| {
         let verdicts = reserve::verdicts(fleet);
         let count = |state| verdicts.iter().filter(|verdict| verdict.state == state).count();
         let (spare, emergency) =
@@ -21,7 +22,8 @@ pub async fn gauges(app: &App) -> Vec<(&'static str, &'static str, usize)> {
             ("instances_stranded", "VMs on hosts that are down", recovery::stranded(fleet)),
             ("emergency", "Whether an emergency is declared", emergency.into()),
         ]
-    });
+    };
+    let mut gauges = app.store.apart(move |store| store.read(of_fleet)).await;
     if !app.store.is_up() {
         return gauges;
     }

@@ -63,8 +63,7 @@ impl Draft {
 /// With `anywhere`, a VM that fits nowhere else may leave its zone and its aggregates.
 pub async fn work_out(app: &App, aim: Aim, anywhere: bool) -> Result<(Proposal, Gain)> {
     let _turn = app.turn_to_replay().await?;
-    let store = app.store.clone();
-    let fleet: Fleet = spawn_blocking(move || store.read(Clone::clone)).await?;
+    let fleet: Fleet = app.store.apart(|store| store.read(Clone::clone)).await;
     let (proposal, gain, fleet) = work_out_on(app, fleet, aim, anywhere).await?;
     spawn_blocking(move || drop(fleet)).await?;
     Ok((proposal, gain))

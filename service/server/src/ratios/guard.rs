@@ -31,8 +31,7 @@ pub async fn is_guarded(app: &App, now: Timestamp) -> Result<bool> {
     if app.follower.is_none() {
         return Ok(true);
     }
-    let store = app.store.clone();
-    let newcomers = tokio::task::spawn_blocking(move || -> Vec<Uuid> {
+    let newcomers = app.store.apart(move |store| -> Vec<Uuid> {
         store.read(|fleet| {
             let residents = fleet.hosts().iter().flat_map(|host| host.residents());
             residents.filter(|vm| vm.since.0 >= since).map(|vm| vm.instance.0).collect()
@@ -43,5 +42,5 @@ pub async fn is_guarded(app: &App, now: Timestamp) -> Result<bool> {
              SELECT FROM unnest($1) AS new (uuid)
              WHERE NOT EXISTS (SELECT FROM decisions WHERE instance = new.uuid AND id >= $2))",
     );
-    Ok(all_asked.bind(newcomers.await?).bind(oldest).fetch_one(pool).await?)
+    Ok(all_asked.bind(newcomers.await).bind(oldest).fetch_one(pool).await?)
 }

@@ -11,6 +11,8 @@ use super::Txn;
 const LARGEST_BATCH: usize = 256;
 /// For this long, writes that arrive join the batch that is being worked on.
 const OPEN_FOR: Duration = Duration::from_millis(4);
+/// After this much work the batch is committed, and the other replicas get their turn.
+const LONGEST_WORK: Duration = Duration::from_millis(50);
 
 /// Called once the work is durable, and dropped if it is not.
 pub(super) type Acknowledge = Box<dyn FnOnce() + Send>;
@@ -28,24 +30,26 @@ pub(super) struct Intake {
     readers: Vec<oneshot::Sender<()>>,
     taken: usize,
     opened_at: Instant,
+    working_since: Option<Instant>,
     stopped: bool,
 }
 
 impl Intake {
     pub fn new(queue: mpsc::Receiver<Job>) -> Self {
-        let (writes, readers, taken, stopped) = Default::default();
-        Self { queue, writes, readers, taken, opened_at: Instant::now(), stopped }
+        let (writes, readers, taken, working_since, stopped) = Default::default();
+        Self { queue, writes, readers, taken, opened_at: Instant::now(), working_since, stopped }
     }
 
     /// Begins a batch, which is empty if no job comes within `patience`. False when told to stop.
     pub async fn open(&mut self, patience: Duration) -> bool {
-        self.taken = 0;
+        (self.taken, self.working_since) = (self.writes.len(), None);
         if !self.stopped
+            && !self.has_writes()
             && let Ok(first) = timeout(patience, self.queue.recv()).await
         {
             self.add(first.unwrap_or(Job::Stop));
-            self.gather();
         }
+        self.gather();
         self.opened_at = Instant::now();
         !self.stopped
     }
@@ -57,7 +61,9 @@ impl Intake {
     /// Up to `most` more of the batch's writes. Only the holder of the lock may ask, since the
     /// readers that this lets in must see all that any replica has committed by now.
     pub fn take(&mut self, most: usize) -> Vec<Work> {
-        if self.opened_at.elapsed() < OPEN_FOR {
+        if self.working_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_WORK {
+            return Vec::new();
+        } else if self.opened_at.elapsed() < OPEN_FOR {
             self.gather();
         }
         self.writes.drain(..most.min(self.writes.len())).collect()
@@ -65,7 +71,7 @@ impl Intake {
 
     /// Ends the batch. The callers of one that has failed learn so by being dropped.
     pub fn close(&mut self, succeeded: bool) {
-        self.writes.clear();
+        self.writes.retain(|_| succeeded);
         let readers = self.readers.drain(..).filter(|_| succeeded);
         readers.for_each(|reader| reader.send(()).unwrap_or(()));
     }

@@ -18,6 +18,7 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use berth_engine::fleet::{Change, Fleet};
 use berth_engine::ids::{DecisionId, Version};
 use berth_engine::policy::Policy;
@@ -26,6 +27,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgPool};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinError;
 
 use self::decisions::{HoldEnd, NewDecision};
 use self::intake::{Intake, Job};
@@ -41,6 +43,8 @@ pub enum Unavailable {
     Database,
     #[error("too many requests are queued")]
     Overloaded,
+    #[error("Berth has not yet read the whole cloud")]
+    NotSynced,
 }
 
 /// A point in the committed history, to compare with after a slow read.
@@ -118,6 +122,12 @@ impl Txn<'_> {
     }
 }
 
+pub fn options(url: &str) -> anyhow::Result<PgConnectOptions> {
+    let is_postgres = ["postgres://", "postgresql://"].iter().any(|start| url.starts_with(start));
+    anyhow::ensure!(is_postgres, "the database URL must start with postgres://");
+    url.parse().context("the database URL is not valid")
+}
+
 #[derive(Clone)]
 pub struct Store {
     pool: PgPool,
@@ -180,6 +190,37 @@ impl Store {
         let (reply, answer) = oneshot::channel();
         self.submit(Job::CatchUp(reply), answer).await?;
         Ok(self.read(look))
+    }
+
+    /// The same on a thread of its own, for a look at every host.
+    pub async fn survey<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        self.read_latest(|_| ()).await?;
+        Ok(self.apart(work).await)
+    }
+
+    /// Runs `work` away from the threads that serve requests.
+    pub async fn apart<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let store = self.clone();
+        match tokio::task::spawn_blocking(move || work(&store))
+            .await
+            .map_err(JoinError::try_into_panic)
+        {
+            Ok(outcome) => outcome,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is stopping, and will drop this task too.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+
+    /// How many jobs wait that the writer has yet to look at.
+    pub fn backlog(&self) -> usize {
+        self.jobs.max_capacity() - self.jobs.capacity()
     }
 
     /// Returns once the write is durable. A write that is given up before its turn is not run.
