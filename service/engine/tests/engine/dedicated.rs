@@ -76,6 +76,7 @@ fn a_multi_create_takes_the_roomier_hosts_if_the_best_would_leave_it_short_of_it
 #[test]
 fn a_multi_create_takes_the_rack_that_holds_it_all_if_the_cap_allows_only_one() {
     let mut cloud = capped(&Owner::Project(id("bank")), "rack", 3);
+    cloud.apply(Change::Host(host_id(5), None));
     let request = in_group(cloud.request("bank", size(1, 1)), GroupPolicy::AntiAffinity);
 
     let decision = cloud.answer(&request, &Call { count: 3, ..call(&request) });
