@@ -3,6 +3,7 @@
 //! Every write takes one lock, catches up on the log, runs against the fleet and commits, so
 //! writes are serial across all replicas. Those that arrive together share a commit.
 
+mod decision_record;
 pub mod decisions;
 mod host_numbers;
 mod intake;
