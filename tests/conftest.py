@@ -117,7 +117,11 @@ def berth(request, _lab, cloud):
     if _lab:
         deployment = request.getfixturevalue("_deployment")
         marker = request.node.get_closest_marker("berth_config")
-        yield deployment.start(**(marker.kwargs if marker else {}))
+        berth = deployment.start(**(marker.kwargs if marker else {}))
+        # Asked first, Berth goes by its own last read of which hosts are enabled.
+        cloud.at_next_use = [berth.wait_for_enabled] if Lab.ask_first and not marker else []
+        yield berth
+        cloud.at_next_use = []
         deployment.stop()
     else:
         berth = Berth(os.environ["BERTH_URL"], Path(os.environ["BERTH_TOKEN_FILE"]).read_text().strip())

@@ -35,7 +35,7 @@ class Load:
 def decisions():
     fleet = Fleet(10_000, 150_000, 2000)
     with serving(fleet) as service:
-        load, runs = Load(fleet, service), {1: [], 12: []}
+        load, runs = Load(fleet, service), {1: [], 12: [], 32: []}
         for _ in range(RUNS):
             for connections, outcomes in runs.items():
                 outcomes.append(load.run(connections, 1 if connections == 1 else 2))
@@ -43,8 +43,9 @@ def decisions():
         def median(connections, name):
             return statistics.median(outcome[name] for outcome in runs[connections])
 
-        figure("12 callers", median(12, "rate"), "decisions a second", required=1000, target=2500)
-        figure("12 callers, p99", median(12, "p99"), "ms", target=10, lower_is_better=True)
+        for n in (12, 32):
+            figure(f"{n} callers", median(n, "rate"), "decisions a second", required=1000, target=2500)
+            figure(f"{n} callers, p99", median(n, "p99"), "ms", target=10, lower_is_better=True)
         figure("One caller, median", median(1, "p50"), "ms")
         answers = sum(outcome["placed"] for outcomes in runs.values() for outcome in outcomes)
         assert service.sql("SELECT count(*) FROM holds") >= answers

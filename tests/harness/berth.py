@@ -112,6 +112,15 @@ class Berth(Endpoint):
     def wait_for_hosts_in_service(self, count):
         wait_for("Berth to see the hosts", lambda: self.get("/v1/reserve")["hosts_in_service"] == count)
 
+    def wait_for_enabled(self, hosts):
+        question = {"project": "any", "vcpus": 1, "ram_mib": 1, "candidates": [host.uuid for host in hosts]}
+
+        def offered():
+            answer = self.post("/v1/what-if", question)
+            return answer["lawful_hosts"] + sum(len(each["hosts"]) for each in answer["rejections"])
+
+        wait_for("Berth to see the hosts enabled", lambda: offered() == len(hosts))
+
     def wait_for_no_holds(self):
         def none():
             assert not self.holds()

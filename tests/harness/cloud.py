@@ -34,6 +34,7 @@ class Cloud:
         self.servers = []
         self.deleted = set()
         self.labels = {}
+        self.at_next_use = []
         self._name = f"berth-test-{secrets.token_hex(3)}"
         self._test, self._run = contextlib.ExitStack(), contextlib.ExitStack()
         self._flavors, self._images = {}, {}
@@ -77,6 +78,8 @@ class Cloud:
                 status = "enabled" if host.name in wanted else "disabled"
                 self.admin.nova.put(f"/os-services/{host.service}", {"status": status})
         self._enabled = wanted
+        if self.at_next_use:
+            self.at_next_use.pop()(hosts)
         return list(hosts)
 
     def note_disabled(self, hosts):

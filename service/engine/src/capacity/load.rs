@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::Usage;
+use super::{Class, Usage};
 use crate::ids::{Name, Timestamp};
 use crate::oversell::Outlook;
 use crate::size::{CpuLevel, Shares, Size};
@@ -98,7 +98,7 @@ pub struct Load {
     /// How many of them there are, for RAM.
     pub(super) unmeasured_vms: u32,
     pools: Pools,
-    resources: SmallVec<[(Name, u64); 1]>,
+    resources: SmallVec<[(Class, u64); 1]>,
 }
 
 impl Load {
@@ -142,9 +142,9 @@ impl Load {
         }
         for (class, amount) in &size.resources {
             let amount = amount * u64::from(count);
-            match self.resources.iter_mut().find(|(known, _)| known == class) {
+            match self.resources.iter_mut().find(|(known, _)| known.name == *class) {
                 Some((_, used)) => *used += amount,
-                None => self.resources.push((class.clone(), amount)),
+                None => self.resources.push((Class::new(class), amount)),
             }
         }
     }
@@ -182,7 +182,7 @@ impl Load {
     }
 
     pub fn resource(&self, class: &Name) -> u64 {
-        self.resources.iter().find(|(known, _)| known == class).map_or(0, |(_, used)| *used)
+        Class::find(&self.resources, class).unwrap_or(0)
     }
 
     #[inline]

@@ -3,11 +3,13 @@
 //! CPU and RAM each have a guaranteed part (level pools, huge pages), which costs what it
 //! promises, and a dynamic part, which costs its forecast peak.
 
+mod class;
 mod load;
 mod spare;
 
 use smallvec::SmallVec;
 
+use self::class::Class;
 pub use self::load::{Load, Pool, VNode};
 use crate::host::Host;
 use crate::ids::Name;
@@ -138,7 +140,7 @@ pub struct Capacity {
     /// What Placement hands out.
     vcpu_limit: Option<u64>,
     ram_limit: u64,
-    resource_limits: SmallVec<[(Name, u64); 1]>,
+    resource_limits: SmallVec<[(Class, u64); 1]>,
 }
 
 impl Capacity {
@@ -157,7 +159,7 @@ impl Capacity {
             mode,
             vcpu_limit: cpu_ratio.map(|ratio| (physical.cores * ratio) as u64),
             ram_limit: (physical.ram_mib * ram_ratio.unwrap_or(1.0)) as u64,
-            resource_limits: host.resources.iter().map(|(c, n)| (c.clone(), *n)).collect(),
+            resource_limits: host.resources.iter().map(|(c, n)| (Class::new(c), *n)).collect(),
         }
     }
 
@@ -244,9 +246,10 @@ impl Capacity {
         if vcpus > 0 && !cpu_fits {
             return Some(Lack::Cpu);
         }
-        self.resource_limits.iter().find_map(|(class, limit)| {
-            let wanted = size.resources.get(class)? * u64::from(count);
-            (load.resource(class) + wanted > *limit).then(|| Lack::Resource(class.clone()))
+        size.resources.iter().find_map(|(class, each)| {
+            let limit = Class::find(&self.resource_limits, class)?;
+            (load.resource(class) + each * u64::from(count) > limit)
+                .then(|| Lack::Resource(class.clone()))
         })
     }
 

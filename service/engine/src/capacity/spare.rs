@@ -18,7 +18,7 @@ impl Capacity {
             Mode::Advise => Default::default(),
         };
         let others = self.resource_limits.iter();
-        let others = others.map(|(class, limit)| share(load.resource(class), *limit as f64));
+        let others = others.map(|(class, limit)| share(load.resource(&class.name), *limit as f64));
         let (pools, ram) =
             (share(load.pool_cores, cores), share(load.ram_mib, self.ram_limit as f64));
         others.chain([vcpus, pools, ram, forecast.cpu, forecast.ram]).fold(0.0, f64::max).min(1.0)

@@ -1,6 +1,7 @@
 //! Which cell each host is in, learnt from scheduling rounds. No VM migrates live between cells.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use berth_engine::decide::Request;
 use berth_engine::ids::{CellId, HostId};
@@ -11,15 +12,33 @@ use uuid::Uuid;
 
 use crate::store::Store;
 
+/// In a burst, long lists of candidates repeat each other, and one a second teaches enough.
+const LONG_LIST: usize = 100;
+const BETWEEN_LONG_LISTS: Duration = Duration::from_secs(1);
+
 /// What this replica has stored.
 #[derive(Default)]
-pub struct Cells(Arc<Mutex<HashMap<HostId, CellId>>>);
+pub struct Cells {
+    known: Arc<Mutex<HashMap<HostId, CellId>>>,
+    last_long_list: Mutex<Option<Instant>>,
+}
 
 impl Cells {
+    fn is_due(&self) -> bool {
+        let mut last = self.last_long_list.lock();
+        let is_due = last.is_none_or(|at| at.elapsed() >= BETWEEN_LONG_LISTS);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
+
     /// Stores what is new, in the background. A round that finds another at it does not wait.
     pub fn learn(&self, store: &Store, request: &Request) {
-        let (Some(usual), Some(mut known)) = (request.cell, self.0.try_lock()) else { return };
-        let offered = request.candidates.iter().flatten().map(|host| {
+        let (Some(usual), Some(mut known)) = (request.cell, self.known.try_lock()) else { return };
+        let candidates =
+            request.candidates.as_deref().filter(|all| all.len() < LONG_LIST || self.is_due());
+        let offered = candidates.into_iter().flatten().map(|host| {
             let own = request.facts.as_ref().and_then(|facts| facts.get(host)?.cell);
             (*host, own.unwrap_or(usual))
         });
@@ -42,7 +61,7 @@ impl Cells {
         if hosts.is_empty() {
             return;
         }
-        let (pool, known) = (store.pool().clone(), self.0.clone());
+        let (pool, known) = (store.pool().clone(), self.known.clone());
         tokio::spawn(async move {
             let query = sqlx::query(
                 "INSERT INTO host_cells SELECT * FROM unnest($1, $2) ORDER BY 1
