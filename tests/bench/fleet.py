@@ -26,7 +26,7 @@ FROM_THE_SHIM = {
     "wait_ms": 8000,
     "shim": {"mode": "enforce", "on_outage": "refuse"},
     "scheduler": {"name": "bench", "shim_version": "0", "enforcement": "enforced", "on_outage": "refuse"}
-    | {"filters": ["BerthFilter"], "weighers": ["nova_berth.BerthWeigher"], "max_placement_results": 1000},
+    | {"filters": ["BerthFilter"], "weighers": ["nova_berth.BerthWeigher"], "max_placement_results": 10**5},
 }
 
 

@@ -8,6 +8,7 @@ from collections import Counter
 from bench.copied_cloud import cloud_of
 from bench.fleet import Fleet
 from harness.deployment import CHANGES, EVERYTHING, Deployment
+from harness.waiting import wait_for
 
 
 def sync():
@@ -30,15 +31,19 @@ def sync():
             print(f"{what}, {time.monotonic() - started:.0f} s: {costs}", flush=True)
 
         with costing("Two replicas' first read of 1,000 hosts and 5,000 servers"):
-            berth = deployment.start(cloud={"sync_interval_s": 10, "full_sync_interval_s": 3600})
+            berth = deployment.start(ready=False, cloud={"sync_interval_s": 10, "full_sync_interval_s": 3600})
+            wait_for("the first read", lambda: berth.readiness().get("ready"), every_s=1, limit_s=400)
         assert berth.metric("berth_instances") > len(fleet.instances)
         # Reads of changes overlap, so the first few list the copies again.
-        time.sleep(90)
+        time.sleep(30)
         deployment.wait_for_reads(CHANGES, 1)
         with costing("A quiet minute"):
             time.sleep(60)
 
-        berth = deployment.start(cloud={"sync_interval_s": 10, "full_sync_interval_s": 1})
+        # A new leader reads everything.
+        leader = deployment.leader()
+        (berth,) = (replica.api for replica in deployment.replicas if replica is not leader)
+        leader.kill()
         deployment.wait_for_reads(EVERYTHING, 1)
         times = []
         for _ in range(200):
@@ -47,6 +52,4 @@ def sync():
             times.append((time.perf_counter() - started) * 1000)
             time.sleep(0.05)
         median, p99 = statistics.median(times), statistics.quantiles(times, n=100)[-1]
-        print(
-            f"Decisions during full reads, with Nova on the same cores: p50 {median:.1f} ms, p99 {p99:.1f} ms"
-        )
+        print(f"Decisions during a full read, beside Nova: p50 {median:.1f} ms, p99 {p99:.1f} ms")

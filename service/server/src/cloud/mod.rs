@@ -43,6 +43,8 @@ impl ServiceType for Api {
 
 /// Both are Yoga's or older.
 pub(crate) const MICROVERSIONS: &str = "compute 2.88, placement 1.39";
+/// From 2.88 on, Nova may ask each host for its uptime in turn, and one silent host fails the list.
+const WITHOUT_UPTIME: &str = "compute 2.87";
 
 pub struct Cloud {
     login: Login,
@@ -64,6 +66,10 @@ struct Call<'a> {
 impl<'a> Call<'a> {
     fn get(api: Api, path: &'a [&'a str], query: &'a [(&'a str, &'a str)]) -> Self {
         Self { api, method: Method::GET, path, query, body: None, subject_token: None }
+    }
+
+    fn microversions(&self) -> &'static str {
+        if self.path.starts_with(&["os-hypervisors"]) { WITHOUT_UPTIME } else { MICROVERSIONS }
     }
 }
 
@@ -138,7 +144,7 @@ async fn send_with(session: &Session, call: &Call<'_>) -> Result<Reply> {
             segments.pop_if_empty().extend(version).extend(call.path);
         }
         let mut request = (session.client().request(call.method.clone(), url))
-            .header("OpenStack-API-Version", MICROVERSIONS)
+            .header("OpenStack-API-Version", call.microversions())
             .header("Accept", "application/json")
             .query(call.query);
         if let Some(token) = call.subject_token {

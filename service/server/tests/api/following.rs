@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
 use axum::{Json, Router};
 use berth_server::settings::Seconds;
@@ -27,7 +27,15 @@ struct Cloud {
     lists_fail: bool,
 }
 
-async fn answer(State(cloud): State<Arc<Mutex<Cloud>>>, uri: Uri) -> impl IntoResponse {
+async fn answer(
+    State(cloud): State<Arc<Mutex<Cloud>>>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> impl IntoResponse {
+    // Asked for uptimes, Nova waits for every host.
+    let asks_hosts =
+        uri.path().contains("hypervisors") && headers["OpenStack-API-Version"] != "compute 2.87";
+    assert!(!asks_hosts);
     while uri.path() == "/servers/detail" && cloud.lock().lists_stall {
         tokio::time::sleep(SYNC_INTERVAL).await;
     }

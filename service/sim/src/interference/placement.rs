@@ -27,8 +27,8 @@ use crate::{name, padded};
 
 const CORES: u32 = 32;
 const VCPUS: u32 = 4;
-/// Hosts are measured again after so many boots, which are 3 seconds apart.
-const BOOTS_UNSEEN: u64 = 20;
+/// Hosts are measured once a minute. A hundredth of the VMs are replaced in that time, or this many.
+const FEWEST_BOOTS_UNSEEN: u64 = 20;
 /// Name, share of the VMs, busy cores, rank of cache misses, and sensitivity to others' misses.
 const KINDS: [(&str, f64, f64, f64, f64); 4] = [
     ("idle", 0.4, 0.3, 0.2, 0.05),
@@ -114,8 +114,9 @@ fn simulate(terms: &'static str, policy: Policy, vms: u64, seed: u64) -> Outcome
     let size = Arc::new(Size::new(VCPUS, 8 << 10, "3".parse().ok()));
     let (mut random, mut running) = (Pcg64Mcg::seed_from_u64(seed), Vec::new());
     let (mut in_use, mut slowdowns) = (Vec::new(), Vec::new());
+    let unseen = (vms / 100).max(FEWEST_BOOTS_UNSEEN);
     for step in 0..6 * vms {
-        let (id, now) = (InstanceId::numbered(step), Timestamp(3 * step as i64));
+        let (id, now) = (InstanceId::numbered(step), Timestamp((60 * step / unseen) as i64));
         if step >= vms {
             let leaving = running.swap_remove(random.random_range(0..running.len()));
             cloud.fleet.apply([Change::Instance(leaving, None)]);
@@ -133,7 +134,7 @@ fn simulate(terms: &'static str, policy: Policy, vms: u64, seed: u64) -> Outcome
         cloud.fleet.apply([Instance::new(id, request.belonging, place).into()]);
         cloud.kinds.insert(id, kind);
         running.push(id);
-        if step % BOOTS_UNSEEN == 0 {
+        if step % unseen == 0 {
             let measured = cloud.report(now);
             // The first half is warming up.
             if step >= 3 * vms {
@@ -157,12 +158,15 @@ pub fn run(vms: u32, seed: u64) -> [Outcome; 3] {
     let mut predicting = Policy::default();
     (predicting.interference.predict, predicting.interference.slowdown) =
         (true, profile(0).slowdown);
-    [
-        ("neither", Policy { weights, ..Policy::default() }),
-        ("contention (default)", Policy::default()),
-        ("contention and interference", predicting),
-    ]
-    .map(|(terms, policy)| simulate(terms, policy, vms.into(), seed))
+    let under = |terms, policy| simulate(terms, policy, vms.into(), seed);
+    let (both, (neither, contention)) = rayon::join(
+        || under("contention and interference", predicting),
+        || {
+            let neither = under("neither", Policy { weights, ..Policy::default() });
+            (neither, under("contention (default)", Policy::default()))
+        },
+    );
+    [neither, contention, both]
 }
 
 pub fn table(outcomes: &[Outcome]) -> Table {
