@@ -1,36 +1,39 @@
 //! More callers than a replica can serve.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
 use futures_util::future::join_all;
 use serde_json::json;
-use sqlx::Executor;
 
 use crate::harness::*;
+
+/// A call that takes 64 of its lane's 1,024 places, and never sends its body.
+fn stalled(berth: &Berth) -> TcpStream {
+    let mut stream = TcpStream::connect(berth.url.trim_start_matches("http://")).unwrap();
+    let (token, length) = (&berth.token, (16 << 20) - 1);
+    let headers =
+        format!("X-Auth-Token: {token}\r\nContent-Length: {length}\r\nExpect: 100-continue");
+    write!(stream, "POST /v1/decisions HTTP/1.1\r\nHost: berth\r\n{headers}\r\n\r\n").unwrap();
+    let mut reply = String::new();
+    BufReader::new(&stream).read_line(&mut reply).unwrap();
+    assert!(reply.contains("100 Continue"), "{reply}");
+    stream
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_full_lane_is_refused_at_once_and_stops_no_other() {
     let berth = Berth::start().await;
+    let decide = async || berth.send("POST", "/v1/decisions", boot("shop", 4)).await;
+    let mut callers: Vec<_> = (0..16).map(|_| stalled(&berth)).collect();
+
+    let (status, reply) = decide().await;
+
+    assert_eq!((status.as_u16(), &reply["error"]["code"]), (503, &json!("service_unavailable")));
+    assert_eq!(berth.metric("berth_requests_shed_total{lane=\"decisions\"}").await, 1.0);
     berth.set_fleet(4, &[]).await;
-    let mut database = berth.database().await;
-    database.execute("BEGIN; SELECT FROM head FOR UPDATE").await.unwrap();
-    // Each takes 33 of the lane's 1,024 places, so 31 get in, and they wait for the lock.
-    let padded = || format!("{}{}", boot("shop", 4), " ".repeat(8 << 20));
-    let calls = join_all((0..35).map(|_| berth.send("POST", "/v1/decisions", padded())));
-    let watch = async {
-        let shed = async || berth.metric("berth_requests_shed_total{lane=\"decisions\"}").await;
-        eventually("four are refused", async || shed().await == 4.0).await;
-        assert_eq!(berth.get("/v1/decisions").await["decisions"], json!([]));
-        database.execute("COMMIT").await.unwrap();
-    };
-
-    let (answers, ()) = tokio::join!(calls, watch);
-
-    let refused: Vec<_> = answers.iter().filter(|(status, _)| *status != 200).collect();
-    assert_eq!(refused.len(), 4, "{refused:?}");
-    assert_eq!(
-        (refused[0].0.as_u16(), &refused[0].1["error"]["code"]),
-        (503, &json!("service_unavailable"))
-    );
-    assert!(berth.send("POST", "/v1/decisions", padded()).await.0.is_success());
+    callers.pop();
+    eventually("the place is free again", async || decide().await.0 == 200).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
