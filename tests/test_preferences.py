@@ -18,6 +18,8 @@ def test_an_application_hint_keeps_its_vms_together(cloud, berth):
     hosts = cloud.use(2)
     project = cloud.project("tenant")
     flavor = cloud.flavor(vcpus=1, ram_gib=4)
+    # In a cloud that is seconds old, a VM that came a second sooner would count as far older.
+    berth.patch("/v1/policy", {"weights": {"age": 0}})
     for host in hosts:
         project.boot(flavor, on=host, hints={"berth:application": host.name})
 
