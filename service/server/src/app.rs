@@ -42,7 +42,7 @@ pub struct App {
     pub turns: AtomicU64,
     /// Keeps senders of samples from taking all the connections to Postgres.
     pub sample_intake: tokio::sync::Semaphore,
-    /// Those requests look for room one at a time.
+    /// Requests that holds keep waiting look for room one at a time.
     pub probing: tokio::sync::Mutex<()>,
     /// Held by the one request that has a copy of the fleet.
     pub replaying: Arc<tokio::sync::Mutex<()>>,

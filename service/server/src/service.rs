@@ -73,7 +73,7 @@ impl Service {
         let address = listener.local_addr()?;
         let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
         let (stop_listening, stopped) = oneshot::channel();
-        // A bare router would be built anew for each connection, which takes 300 KiB.
+        // A bare router would be built anew for each connection, and keep its own copy of every route.
         let router = api::router(app.clone()).into_make_service();
         let stopped = async { stopped.await.unwrap_or(()) };
         let http = if let Some(acceptor) = tls {

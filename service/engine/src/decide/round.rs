@@ -119,7 +119,6 @@ impl<'a> Round<'a> {
             placed,
             offered: match &request.candidates {
                 Some(candidates) => {
-                    // Apart from the sort, so that the lookups wait for memory side by side.
                     let found: Vec<usize> = candidates.iter().filter_map(position).collect();
                     Some(in_order(&found, fleet.hosts().len()))
                 }

@@ -33,6 +33,11 @@ impl Fleet {
         &self.index.hosts
     }
 
+    /// In the same order.
+    pub fn host_ids<All: FromIterator<HostId>>(&self) -> All {
+        self.hosts().iter().map(|host| host.uuid).collect()
+    }
+
     pub fn hosts_in_use(&self) -> usize {
         self.index.briefs.iter().filter(|host| host.has_residents).count()
     }

@@ -59,7 +59,7 @@ impl Agent {
 
     /// Whether it has the CPUs for `load`, if no rule divides the host.
     pub(crate) fn can_pin(&self, load: &Load) -> bool {
-        Party { load: load.clone(), ..Party::default() }.need() <= self.machine.shared.len()
+        Party::need_of_commons(load) <= self.machine.shared.len()
     }
 
     /// Until the agent has seen where Nova pinned a guest, that could be anywhere.

@@ -42,11 +42,14 @@ impl Party {
     /// The fewest CPUs that keep its promises. A host's forecast says nothing of one enclave, so
     /// level-less VMs cost their full size there.
     pub fn need(&self) -> usize {
-        let dynamic = match self.enclave {
-            Some(_) => self.load.dynamic_vcpus,
-            None => self.load.largest_dynamic_vm,
-        };
-        (self.load.pool_cores + dynamic) as usize
+        match self.enclave {
+            Some(_) => (self.load.pool_cores + self.load.dynamic_vcpus) as usize,
+            None => Self::need_of_commons(&self.load),
+        }
+    }
+
+    pub fn need_of_commons(load: &Load) -> usize {
+        (load.pool_cores + load.largest_dynamic_vm) as usize
     }
 }
 

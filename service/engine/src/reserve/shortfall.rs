@@ -114,7 +114,10 @@ impl Survey<'_> {
         let around: BTreeSet<usize> = standby.hosts.iter().flat_map(|at| ruled(*at)).collect();
         let barred = tenants.iter().filter(|it| around.iter().any(|domain| bars(*domain, it)));
         let mut homes: BTreeMap<TenantIx, Vec<usize>> = barred.map(|it| (it.ix, vec![])).collect();
-        for &at in part.iter().take(if homes.is_empty() { 0 } else { usize::MAX }) {
+        if homes.is_empty() {
+            return true;
+        }
+        for &at in part {
             for tenant in fleet.hosts()[at].tenancy.tenants(Stay::Resident) {
                 homes.entry(tenant).and_modify(|hosts| hosts.push(at));
             }

@@ -131,7 +131,7 @@ impl WhichHosts {
 #[utoipa::path(get, path = "/v1/hosts", params(WhichHosts, Paging), responses((status = OK, body = Hosts)))]
 pub async fn list(app: State, Listing(which, paging): Listing<WhichHosts>) -> Result<Json<Hosts>> {
     let page = app.store.survey(move |store| {
-        let all: Vec<HostId> = store.read(|fleet| fleet.hosts().iter().map(|it| it.uuid).collect());
+        let all: Vec<HostId> = store.read(Fleet::host_ids);
         let wanted: Vec<_> = store.read_each(all, |fleet, id| {
             fleet.host(id).filter(|state| which.wants(fleet, state)).map(|state| state.host.clone())
         });

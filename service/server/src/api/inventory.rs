@@ -101,10 +101,7 @@ impl Inventory {
         let (old_hosts, old_instances): (Vec<HostId>, Vec<InstanceId>) = store.read(|fleet| {
             let lacks_some = known < fleet.instances().len();
             let instances = fleet.instances().take(if lacks_some { usize::MAX } else { 0 });
-            (
-                fleet.hosts().iter().map(|host| host.uuid).collect(),
-                instances.map(|vm| vm.uuid).collect(),
-            )
+            (fleet.host_ids(), instances.map(|vm| vm.uuid).collect())
         });
         let projects: Vec<_> =
             store.read_each(&self.projects, |fleet, listed| listed.change(fleet));

@@ -129,7 +129,7 @@ impl Follower {
     }
 
     fn host_ids(&self) -> HashSet<HostId> {
-        self.store.read(|fleet| fleet.hosts().iter().map(|state| state.uuid).collect())
+        self.store.read(|fleet| fleet.host_ids())
     }
 
     /// A new host makes one due at once. It can come with servers that have not changed, as when

@@ -49,8 +49,7 @@ pub(super) async fn of_hosts(app: &App) -> Result<Constraints> {
         constraints.fences = fences.filter_map(|aggregate| aggregate.name.parse().ok()).collect();
     }
     let standings = Docs::read(pool, STANDINGS, None).await?;
-    let hosts: Vec<_> =
-        app.store.read(|fleet| fleet.hosts().iter().map(|it| it.host.uuid).collect());
+    let hosts: Vec<_> = app.store.read(|fleet| fleet.host_ids());
     let distress = move |host| {
         let standings: Standings = standings.get(host)?;
         let is_retreating =

@@ -107,10 +107,8 @@ impl RatioLoop {
         let mut hosts: Vec<HostId> = arrivals.earliest.keys().copied().collect();
         if whole {
             learnt.guarded = guard::is_guarded(app, clock::now()).await?;
-            (learnt.loosest_level, hosts) = app.store.read(|fleet| {
-                let hosts = fleet.hosts().iter().map(|state| state.uuid);
-                (oversell::loosest_level(fleet), hosts.collect())
-            });
+            (learnt.loosest_level, hosts) =
+                app.store.read(|fleet| (oversell::loosest_level(fleet), fleet.host_ids()));
             let listed: HashSet<&HostId> = hosts.iter().collect();
             if learnt.hosts.extract_if(|id, _| !listed.contains(id)).count() > 0
                 || learnt.last_whole.is_none()

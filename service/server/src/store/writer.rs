@@ -56,7 +56,8 @@ impl Writer {
         let (report, loaded) = oneshot::channel();
         let life = async move {
             let outcome = writer.batch(&mut intake).await;
-            if outcome.is_ok() & report.send(outcome).is_ok() {
+            let is_loaded = outcome.is_ok();
+            if report.send(outcome).is_ok() && is_loaded {
                 writer.run(intake).await;
             }
         };
